@@ -1,0 +1,100 @@
+"""Times contenders in turns, after checking that they agree."""
+
+import re
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+import xlk
+from benchmarks import limits
+
+# Idle OpenBLAS, OpenMP and ONNX Runtime threads spin, and would take cores from the next contender.
+PAUSE_SECONDS = 0.25
+TURN_SECONDS = 0.2
+
+Work = Callable[[], object]
+
+
+def finished(work: Work) -> Work:
+    """xlk's calls are asynchronous, so its time runs until the queue is empty."""
+
+    def run() -> object:
+        result = work()
+        xlk.synchronize()
+        return result
+
+    return run
+
+
+def to_numpy(value: object) -> np.ndarray:
+    return np.asarray(value[0] if isinstance(value, list) else value, np.float64)
+
+
+class Bench:
+    def __init__(self, group: str, pattern: str, rounds: int) -> None:
+        self._pattern, self._rounds = pattern, rounds
+        print(f"\n== {group}, on {xlk.get_device().name}", flush=True)
+
+    def wants(self, name: str) -> bool:
+        return bool(re.search(self._pattern, name))
+
+    def medians(self, contenders: Mapping[str, Work]) -> dict[str, float]:
+        """Each contender's median seconds. Taking turns spreads the machine's noise evenly."""
+        samples: dict[str, list[float]] = {name: [] for name in contenders}
+        for _ in range(self._rounds):
+            for name, work in contenders.items():
+                time.sleep(PAUSE_SECONDS)
+                work()
+                deadline, count = time.perf_counter() + TURN_SECONDS, 0
+                while (start := time.perf_counter()) < deadline or count < 3:
+                    work()
+                    samples[name].append(time.perf_counter() - start)
+                    count += 1
+        return {name: statistics.median(times) for name, times in samples.items()}
+
+    def compare(
+        self,
+        name: str,
+        ours: Work,
+        peers: Mapping[str, Work],
+        *,
+        target: float | None = None,
+        others: Mapping[str, Work] | None = None,
+        tolerance: float | None = 1e-4,
+        moved: int = 0,
+        flops: int = 0,
+    ) -> None:
+        """Prints the fastest peer's time over ours, and our share of the machine's limit.
+
+        `others` are reported but are not the yardstick. Results must agree to `tolerance` times the
+        largest value; None is for a yardstick that does other work. `moved` counts the bytes that
+        must be read and written.
+        """
+        if not self.wants(name):
+            return
+        rivals = {**peers, **(others or {})}
+        result = to_numpy(ours())
+        for rival, work in rivals.items():
+            theirs = work()
+            if tolerance is not None:
+                expected = to_numpy(theirs)
+                bound = tolerance * np.abs(expected).max()
+                np.testing.assert_allclose(result, expected, 0, bound, err_msg=f"{name}: {rival}")
+        times = self.medians({"xlk": finished(ours), **rivals})
+        ratio = min(times[peer] for peer in peers) / times["xlk"]
+        figures = [f"{rival} {seconds * 1e3:.3f} ms" for rival, seconds in times.items()]
+        if moved:
+            rate = moved / times["xlk"]
+            figures.append(f"{rate / 1e9:.0f} GB/s, {rate / limits.copy_bandwidth():.0%} of copy")
+        if flops:
+            rate = flops / times["xlk"]
+            figures.append(f"{rate / 1e9:.0f} GFLOP/s, {rate / limits.fma_peak():.0%} of peak")
+        goal = "" if target is None else f" (target {target:g}x)"
+        met = None if target is None else ratio >= target
+        self.report(name, f"{ratio:.2f}x{goal}  [{'; '.join(figures)}]", met)
+
+    def report(self, name: str, figure: str, met: bool | None = None) -> None:
+        verdict = {None: "", True: "met", False: "MISSED"}[met]
+        print(f"{verdict:6} {name:44} {figure}", flush=True)

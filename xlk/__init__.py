@@ -1,0 +1,62 @@
+"""Tensors on any OpenCL device, through kernels that are generated at run time and cached."""
+
+from math import e, inf, nan, pi
+
+from xlk import functions, nn
+from xlk.dtypes import (
+    bfloat16,
+    float8_e4m3fn,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from xlk.dtypes import bool_ as bool
+from xlk.errors import CompileError, DeviceError, Error, OutOfMemoryError
+from xlk.functions import casting, creation, custom, elementwise, host, subscript, views
+from xlk.functions.casting import *
+from xlk.functions.creation import *
+from xlk.functions.custom import *
+from xlk.functions.elementwise import *
+from xlk.functions.host import *
+from xlk.functions.views import *
+from xlk.runtime.device import Device
+from xlk.runtime.op_cache import cache_info, clear_cache
+from xlk.runtime.profiler import profile
+from xlk.runtime.programs import no_compile
+from xlk.runtime.selection import (
+    devices,
+    get_device,
+    memory_info,
+    release_memory,
+    set_default_device,
+    synchronize,
+    use_device,
+)
+from xlk.tensor import Tensor
+
+__version__ = "0.1.0"
+__array_api_version__ = "2024.12"
+
+newaxis = None
+
+__all__ = [
+    "CompileError", "Device", "DeviceError", "Error", "OutOfMemoryError", "Tensor", "bfloat16",
+    "bool", "cache_info", "clear_cache", "devices", "e", "float8_e4m3fn", "float16", "float32",
+    "float64", "get_device", "inf", "int8", "int16", "int32", "int64", "memory_info", "nan",
+    "newaxis", "nn", "no_compile", "pi", "profile", "release_memory", "set_default_device",
+    "synchronize", "uint8", "uint16", "uint32", "uint64", "use_device",
+]  # fmt: skip
+__all__ += casting.__all__
+__all__ += creation.__all__
+__all__ += custom.__all__
+__all__ += elementwise.__all__
+__all__ += host.__all__
+__all__ += views.__all__

@@ -1,0 +1,5 @@
+import sys
+
+from xlk.cli import main
+
+sys.exit(main())

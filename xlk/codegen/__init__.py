@@ -1,0 +1,1 @@
+"""OpenCL C from dtypes, scalar expressions and templates. No driver is needed here."""

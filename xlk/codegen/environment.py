@@ -1,0 +1,51 @@
+"""The Jinja environment, and the indenter that makes its output readable."""
+
+from __future__ import annotations
+
+import re
+
+import jinja2
+
+from xlk import dtypes
+from xlk.codegen.ctype import CType, compute_type
+
+environment = jinja2.Environment(
+    loader=jinja2.PackageLoader("xlk", "kernels"),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+    cache_size=-1,
+    extensions=["jinja2.ext.do"],
+)
+environment.globals.update(ctype=CType.parse, compute_type=compute_type, dtypes=dtypes, zip=zip)
+
+# The compiler reports the lines between these two under the user's own numbering.
+USER_FILE = "xlk_user_text"
+_USER_BEGIN = f'#line 1 "{USER_FILE}"'
+_USER_END = '#line 1 "xlk_generated"'
+
+_COMMENT = re.compile(r"//.*|/\*.*?\*/")
+
+
+def user_block(text: str) -> str:
+    """Text that is to reach the compiler exactly as given."""
+    return f"{_USER_BEGIN}\n{text}\n{_USER_END}"
+
+
+def indent(source: str) -> str:
+    """Indents by bracket depth, so that templates need not mind their white space."""
+    lines: list[str] = []
+    depth, verbatim = 0, False
+    for raw in source.split("\n"):
+        line = raw.strip()
+        verbatim = line != _USER_END if verbatim else line == _USER_BEGIN
+        if verbatim or line == _USER_END:
+            lines.append(line if line in (_USER_BEGIN, _USER_END) else raw)
+        elif line:
+            code = _COMMENT.sub("", line)
+            lines.append("    " * max(0, depth - line.startswith(("}", ")"))) + line)
+            depth += code.count("{") + code.count("(") - code.count("}") - code.count(")")
+        elif lines and lines[-1] and not lines[-1].endswith("{"):
+            lines.append("")
+    return "\n".join(lines).rstrip() + "\n"

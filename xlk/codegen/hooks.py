@@ -1,0 +1,225 @@
+"""The load and store hooks through which every template reads and writes.
+
+A hook turns one index expression per axis into C. It carries the strides, the dtype conversion and
+any fused expression, so a template is written once for all of them.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeAlias
+
+from xlk import dtypes
+from xlk.codegen import ctype
+from xlk.codegen.arguments import Arguments, Pointer, Value
+from xlk.codegen.ctype import CType, parenthesize
+from xlk.codegen.view import View
+from xlk.dtypes import DType
+from xlk.layout import Shape
+
+Index: TypeAlias = str | int
+# Given the value that a template stores, and its index: the value to write.
+Finish: TypeAlias = Callable[[str, Sequence[Index]], str]
+
+
+class Source(ABC):
+    """Something that a template can load. Loads have the compute type of `value_dtype`."""
+
+    value_dtype: DType
+
+    @property
+    def type(self) -> CType:
+        return ctype.compute_type(self.value_dtype)
+
+    @abstractmethod
+    def load(self, *index: Index) -> str:
+        """An expression for one element."""
+
+    def vload(self, width: int, *index: Index, axis: int = -1, count: Index | None = None) -> str:
+        """An expression for `width` neighbours along `axis`.
+
+        With `count` (at least 1) only that many are read, and the other lanes repeat the last.
+        """
+        if width == 1:
+            return self.load(*index)
+        lanes = []
+        for lane in range(width):
+            step = f"min({lane}, (int)({count}) - 1)" if lane and count is not None else lane
+            lanes.append(self.load(*_advance(index, axis, step)))
+        return f"({self.type.vector(width)})({', '.join(lanes)})"
+
+
+class HostScalar(Source):
+    """A kernel argument, the same at every index. It prints as the name of its C variable."""
+
+    def __init__(self, arguments: Arguments, value: Value) -> None:
+        self._arguments, self._value = arguments, value
+        self.value_dtype = value.dtype
+
+    def __str__(self) -> str:
+        return self.load()
+
+    def load(self, *index: Index) -> str:
+        self._arguments.values[self._value.name] = self._value
+        return self._value.name
+
+    def vload(self, width: int, *index: Index, axis: int = -1, count: Index | None = None) -> str:
+        return f"({self.type.vector(width)})({self.load()})"
+
+
+class Fused(Source):
+    """A scalar expression of other sources, evaluated where it is loaded."""
+
+    def __init__(self, function: str, sources: Sequence[Source], dtype: DType) -> None:
+        self._function, self._sources, self.value_dtype = function, sources, dtype
+
+    def load(self, *index: Index) -> str:
+        return f"{self._function}({', '.join(source.load(*index) for source in self._sources)})"
+
+
+class Strided:
+    """Index arithmetic. Strides of 0 and 1, and those of the `fixed` axes, are in the source."""
+
+    def __init__(self, arguments: Arguments, name: str, view: View, fixed: Collection[int]) -> None:
+        self._arguments, self.name, self.view = arguments, name, view
+        self._fixed = {axis % view.ndim for axis in fixed}
+
+    @property
+    def ndim(self) -> int:
+        return self.view.ndim
+
+    @property
+    def shape(self) -> Shape:
+        """The extents as numbers. A template that prints one is compiled for each value."""
+        return self.view.shape
+
+    def dim(self, axis: int) -> str:
+        """The name of a run-time extent."""
+        extent = self.shape[axis]
+        return self._arguments.size(f"xlk_n{axis % self.ndim}_{self.name}", extent)
+
+    def stride(self, axis: int) -> str:
+        stride, axis = self.view.strides[axis], axis % self.ndim
+        if stride in (0, 1) or axis in self._fixed:
+            return parenthesize(stride)
+        return self._arguments.size(f"xlk_s{axis}_{self.name}", stride)
+
+    def is_unit(self, axis: int) -> bool:
+        """Whether neighbours along `axis` are neighbours in memory."""
+        return self.view.strides[axis] == 1
+
+    def offset(self, *index: Index) -> str:
+        if len(index) != self.ndim:
+            raise ValueError(f"{self.name} has shape {self.shape} but got {len(index)} indices")
+        terms = []
+        for axis, at in enumerate(index):
+            if str(at) != "0" and (stride := self.stride(axis)) != "0":
+                # The cast keeps an unsigned or 32-bit index from wrapping.
+                term = str(at) if isinstance(at, int) else f"(xlk_index){parenthesize(at)}"
+                terms.append(term if stride == "1" else f"{term} * {stride}")
+        return " + ".join(terms) or "0"
+
+
+class Counter(Strided, Source):
+    """A source without memory, whose element is its own offset: a coordinate or a flat index."""
+
+    def __init__(self, arguments: Arguments, name: str, view: View, fixed: Collection[int]) -> None:
+        super().__init__(arguments, name, view, fixed)
+        self.value_dtype = view.dtype
+
+    def load(self, *index: Index) -> str:
+        return self.type.cast(self.offset(*index))
+
+
+class Operand(Strided, Source):
+    """A tensor in device memory. Values are converted between `dtype` and `value_dtype`."""
+
+    def __init__(
+        self,
+        arguments: Arguments,
+        name: str,
+        view: View,
+        fixed: Collection[int],
+        value_dtype: DType,
+        writable: bool = False,
+        finish: Finish | None = None,
+    ) -> None:
+        super().__init__(arguments, name, view, fixed)
+        self.dtype, self.value_dtype = view.dtype, value_dtype
+        self._writable, self._finish = writable, finish
+
+    @property
+    def storage(self) -> CType:
+        return ctype.storage_type(self.dtype)
+
+    @property
+    def _base(self) -> str:
+        self._arguments.pointers[self.name] = Pointer(self.name, self.view, self._writable)
+        return f"xlk_p_{self.name}"
+
+    def pointer(self, *index: Index) -> str:
+        """The address of an element, as a `__global` pointer to `storage`."""
+        return f"({self._base} + {self.offset(*index)})"
+
+    def load(self, *index: Index) -> str:
+        value = ctype.decode(f"{self._base}[{self.offset(*index)}]", self.dtype)
+        return ctype.convert(value, self.dtype, self.value_dtype)
+
+    def vload(self, width: int, *index: Index, axis: int = -1, count: Index | None = None) -> str:
+        vector = self.type.vector(width)
+        if width > 1 and self.view.strides[axis] == 0:
+            return f"({vector})({self.load(*index)})"
+        if width == 1 or not (self.is_unit(axis) and _is_plain(self.dtype, self.value_dtype)):
+            return super().vload(width, *index, axis=axis, count=count)
+        if count is None:
+            raw = f"vload{width}(0, {self.pointer(*index)})"
+        else:
+            raw = f"xlk_load_part_{self.storage.vector(width)}({self.pointer(*index)}, {count})"
+        value = ctype.decode(raw, self.dtype, width)
+        return value if ctype.compute_type(self.dtype, width) == vector else vector.cast(value)
+
+    def store(self, *index: Index, value: str) -> str:
+        """A statement, less its semicolon, that writes one element."""
+        if not self._writable:
+            raise ValueError(f"{self.name} is an input: it cannot be stored to")
+        if self._finish:
+            value = self._finish(value, index)
+        else:
+            value = ctype.convert(value, self.value_dtype, self.dtype)
+        return f"{self._base}[{self.offset(*index)}] = {ctype.encode(value, self.dtype)}"
+
+    def vstore(
+        self, width: int, *index: Index, value: str, axis: int = -1, count: Index | None = None
+    ) -> str:
+        """A statement that writes `width` neighbours along `axis`, or the first `count` of them."""
+        if width == 1:
+            return self.store(*index, value=value)
+        direct = self._writable and self.is_unit(axis) and not self._finish
+        if direct and self.type == ctype.compute_type(self.dtype) and self.dtype != dtypes.bool_:
+            bits, address = ctype.encode(value, self.dtype, width), self.pointer(*index)
+            if count is None:
+                return f"vstore{width}({bits}, 0, {address})"
+            return f"xlk_store_part_{self.storage.vector(width)}({bits}, {address}, {count})"
+        # A loop that the compiler vectorises, so that a fused expression can stay scalar C.
+        store = self.store(*_advance(index, axis, "xlk_lane"), value="xlk_lanes[xlk_lane]")
+        limit = width if count is None else f"min({width}, (int)({count}))"
+        return (
+            f"do {{\n{self.type} xlk_lanes[{width}];\nvstore{width}({value}, 0, xlk_lanes);\n"
+            f"XLK_VECTORIZE({width})\n"
+            f"for (int xlk_lane = 0; xlk_lane < {limit}; xlk_lane++) {store};\n}} while (0)"
+        )
+
+
+def _advance(index: Sequence[Index], axis: int, step: Index) -> list[Index]:
+    moved = list(index)
+    if step != 0:
+        moved[axis] = f"(xlk_index){parenthesize(moved[axis])} + {step}"
+    return moved
+
+
+def _is_plain(source: DType, target: DType) -> bool:
+    """Whether `astype` is C's own conversion, which also exists for vectors."""
+    if target == dtypes.bool_:
+        return source == target
+    return dtypes.is_float(target) or not dtypes.is_float(source)

@@ -1,0 +1,207 @@
+"""Builds one kernel: hands out hooks, renders a body with them, and writes the rest around it."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xlk.codegen import expression as ex
+from xlk.codegen import library
+from xlk.codegen.arguments import Arguments, Binding, Value
+from xlk.codegen.ctype import storage_type
+from xlk.codegen.environment import environment, indent
+from xlk.codegen.hooks import Counter, Finish, Fused, HostScalar, Index, Operand, Source
+from xlk.codegen.view import View
+from xlk.dtypes import DType, compute_dtype, float64
+from xlk.layout import Shape
+from xlk.target import Target
+
+# PoCL hands work-groups to its threads in runs of up to 32 per thread, and gives the first thread
+# more than half of a short list. With this many groups the runs are short enough to balance.
+_GROUPS_PER_CORE = 256
+# PoCL compiles a kernel again, unseen, when a grid reaches this size.
+SMALL_GRID = 65535
+# Room for a 32-bit index to run past the end of a tensor by a tile or a grid.
+_MAX_INT_INDEX = 2**31 - 2**26
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str
+    source: str
+    grid: Shape
+    local: Shape
+    binding: Binding
+    cost: float  # roughly the elements touched; infinite where the user's code may loop
+    explain: Callable[[str], str] | None = None  # turns a build log into a message
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """What to do with a value before it is stored.
+
+    In `expression`, `Arg(0)` is the value and `Arg(i)` is `operands[i - 1]`, which is read at the
+    index of the store and so has the output's shape, unless it is a host scalar.
+    """
+
+    expression: ex.Expression
+    operands: tuple[View, ...] = ()
+
+
+class Kernel:
+    """A template is the body of a kernel. It may use `xlk_index`, a signed type that holds any
+    offset, `target`, the functions of `kernels/lib/`, and `{% call preamble() %}` for helpers."""
+
+    def __init__(self, name: str, target: Target, launches: list[Launch]) -> None:
+        self.name, self.target = name, target
+        self.explain: Callable[[str], str] | None = None
+        self.unbounded = False
+        self._launches = launches
+        self._arguments = Arguments()
+        self._preamble: list[str] = []
+        self._views: list[View] = []
+
+    def input(
+        self, name: str, view: View, dtype: DType | None = None, *, fixed: Collection[int] = ()
+    ) -> Operand:
+        """A tensor to load, as `dtype` if given. The strides of `fixed` axes enter the source."""
+        self._views.append(view)
+        return Operand(self._arguments, name, view, fixed, view.dtype if dtype is None else dtype)
+
+    def scalar(self, name: str, view: View, dtype: DType) -> HostScalar:
+        """A host scalar, as a C constant called `name`."""
+        return HostScalar(self._arguments, Value(name, view.slot, dtype))
+
+    def source(
+        self, name: str, view: View, dtype: DType | None = None, *, fixed: Collection[int] = ()
+    ) -> Source:
+        """An operand that may be a tensor or a host scalar."""
+        if view.scalar:
+            return self.scalar(f"xlk_v_{name}", view, view.dtype if dtype is None else dtype)
+        return self.input(name, view, dtype, fixed=fixed)
+
+    def counter(self, name: str, view: View, *, fixed: Collection[int] = ()) -> Counter:
+        self._views.append(view)
+        return Counter(self._arguments, name, view, fixed)
+
+    def fuse(
+        self,
+        expression: ex.Expression,
+        source: Callable[[ex.Arg], Source],
+        *,
+        round_result: bool = True,
+    ) -> Source:
+        """A source that evaluates `expression`; `source` gives the hook for each leaf."""
+        if isinstance(expression, ex.Arg):
+            return source(expression)
+        function = self._function(expression, round_result)
+        return Fused(function, [source(x) for x in ex.arguments(expression)], expression.dtype)
+
+    def output(
+        self,
+        name: str,
+        view: View,
+        dtype: DType | None = None,
+        *,
+        epilogue: Epilogue | None = None,
+        fixed: Collection[int] = (),
+    ) -> Operand:
+        """A tensor to store values of `dtype` to. It can be loaded too.
+
+        An epilogue's `Arg(0)` has that dtype; if it is a narrow float, the value is rounded first.
+        """
+        self._views.append(view)
+        dtype = view.dtype if dtype is None else dtype
+        finish = self._finish(name, view, dtype, epilogue) if epilogue else None
+        return Operand(self._arguments, name, view, fixed, dtype, writable=True, finish=finish)
+
+    def size(self, name: str, value: int) -> str:
+        """A run-time integer, as a C constant called `name`."""
+        return self._arguments.size(name, value)
+
+    def define(self, code: str) -> None:
+        """Adds C at file scope."""
+        self._preamble.append(code)
+
+    def render(self, template: str, /, **parameters: Any) -> str:
+        def preamble(caller: Callable[[], str]) -> str:
+            self.define(caller())
+            return ""
+
+        return environment.get_template(template).render(
+            target=self.target, preamble=preamble, **parameters
+        )
+
+    def launch_items(self, body: str, items: int) -> None:
+        """The CPU way: runs `body` once for each `item` below `items`, spread over the cores.
+
+        The body may `continue`. The local size is always 1 and the grid always small, so the
+        driver has nothing to specialise for.
+        """
+        if items:
+            groups = min(_GROUPS_PER_CORE * self.target.compute_units, SMALL_GRID - 1)
+            self.size("xlk_items", items)
+            self.launch(self.render("items.cl.j2", body=body), (groups if items > 1 else 1,), (1,))
+
+    def launch_groups(self, body: str, groups: Shape, local: Shape) -> None:
+        """The GPU way: runs `body` in `groups` work-groups of size `local`."""
+        self.launch(body, tuple(g * n for g, n in zip(groups, local, strict=True)), local)
+
+    def launch(self, body: str, grid: Shape, local: Shape) -> None:
+        if 0 in grid:
+            return
+        cost = math.inf if self.unbounded else sum(view.size for view in self._views)
+        source = self._program(body, grid, local)
+        binding = self._arguments.binding()
+        self._launches.append(Launch(self.name, source, grid, local, binding, cost, self.explain))
+
+    def _function(self, expression: ex.Expression, round_result: bool) -> str:
+        name = f"xlk_function{len(self._preamble)}"
+        self.define(ex.render_function(name, expression, round_result=round_result))
+        return name
+
+    def _finish(self, name: str, view: View, dtype: DType, epilogue: Epilogue) -> Finish:
+        expression = ex.cast(epilogue.expression, view.dtype)
+        function = self._function(expression, round_result=False)
+        sources = [
+            self.source(f"{name}{number}", epilogue.operands[x.index - 1], x.dtype)
+            if x.index
+            else None
+            for number, x in enumerate(ex.arguments(expression))
+        ]
+        rounding = ex.cast(ex.Arg(0, compute_dtype(dtype)), dtype)
+        rounder = self._function(rounding, True) if isinstance(rounding, ex.Node) else ""
+
+        def finish(value: str, index: Sequence[Index]) -> str:
+            values = (
+                source.load(*index) if source else f"{rounder}({value})" for source in sources
+            )
+            return f"{function}({', '.join(values)})"
+
+        return finish
+
+    def _program(self, body: str, grid: Shape, local: Shape) -> str:
+        reach = [max(view.size, *map(abs, view.layout.span)) for view in self._views]
+        largest = max(*reach, *grid, *map(abs, self._arguments.sizes.values()), 0)
+        code = "\n".join([*self._preamble, body])
+        functions = library.definitions(code, self.target)
+        used = [p.view.dtype for p in self._arguments.pointers.values()]
+        used += [value.dtype for value in self._arguments.values.values()]
+        mentioned = re.search(r"\bdouble\d*\b", "\n".join([code, *functions]))
+        if float64 in used:
+            self.target.check_dtype(float64)
+        source = self.render(
+            "program.cl.j2",
+            name=self.name,
+            fp64=self.target.fp64 and (float64 in used or mentioned),
+            wide=self.target.schedule == "cpu" or largest > _MAX_INT_INDEX,
+            functions=[*functions, *self._preamble],
+            arguments=self._arguments,
+            storage_type=storage_type,
+            local=(*local, 1, 1)[:3],
+            body=body,
+        )
+        return indent(source)

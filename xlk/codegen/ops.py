@@ -1,0 +1,86 @@
+"""The table of scalar ops. One row is all that an elementwise function needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xlk.codegen import rules
+from xlk.codegen.ctype import compute_type
+from xlk.codegen.expression import Expression, Node
+from xlk.dtypes import compute_dtype, kind
+
+
+@dataclass(frozen=True)
+class Op:
+    """A dtype rule, and a C expression for each kind of dtype that the op accepts.
+
+    `{0}`, `{1}`, ... are the operands, `{T}` is their type and `{U}` the unsigned type in which
+    integers wrap. `xlk_*` functions come from `kernels/lib/`.
+    """
+
+    rule: rules.Rule
+    floats: str | None = None
+    ints: str | None = None
+    bools: str | None = None
+    exact: bool = False  # gives one of its operands' values, or one that needs no rounding
+
+
+def _everywhere(rule: rules.Rule, code: str) -> Op:
+    return Op(rule, code, code, code, exact=True)
+
+
+def _wrapping(symbol: str, bools: str | None) -> Op:
+    wrapped = f"({{T}})(({{U}}){{0}} {symbol} ({{U}}){{1}})"
+    return Op(rules.promoted, f"{{0}} {symbol} {{1}}", wrapped, bools)
+
+
+def _library(name: str, arity: int = 1) -> str:
+    return f"xlk_{name}_{{T}}({', '.join(f'{{{i}}}' for i in range(arity))})"
+
+
+OPS: dict[str, Op] = {
+    "add": _wrapping("+", "{0} | {1}"),
+    "subtract": _wrapping("-", None),
+    "multiply": _wrapping("*", "{0} & {1}"),
+    "divide": Op(rules.floating, "{0} / {1}"),
+    "floor_divide": Op(rules.numeric, _library("floor_divide", 2), _library("floor_divide", 2)),
+    "remainder": Op(rules.numeric, _library("modulo", 2), _library("modulo", 2)),
+    "pow": Op(rules.numeric, _library("pow", 2), _library("integer_power", 2)),
+    "negative": Op(rules.promoted, "-{0}", "({T})(0 - ({U}){0})", exact=True),
+    "positive": Op(rules.promoted, "{0}", "{0}", exact=True),
+    "abs": Op(rules.promoted, _library("fabs"), "({T})({0} < 0 ? 0 - ({U}){0} : ({U}){0})", "{0}"),
+    "square": Op(rules.numeric, "{0} * {0}", "({T})(({U}){0} * ({U}){0})"),
+    "sqrt": Op(rules.floating, _library("sqrt")),
+    "exp": Op(rules.floating, _library("exp")),
+    "tanh": Op(rules.floating, _library("tanh")),
+    "maximum": _everywhere(rules.promoted, _library("maximum", 2)),
+    "minimum": _everywhere(rules.promoted, _library("minimum", 2)),
+    "where": _everywhere(rules.selected, "{0} ? {1} : {2}"),
+    "equal": _everywhere(rules.compared, "{0} == {1}"),
+    "not_equal": _everywhere(rules.compared, "{0} != {1}"),
+    "less": _everywhere(rules.compared, "{0} < {1}"),
+    "less_equal": _everywhere(rules.compared, "{0} <= {1}"),
+    "greater": _everywhere(rules.compared, "{0} > {1}"),
+    "greater_equal": _everywhere(rules.compared, "{0} >= {1}"),
+    "bitwise_and": Op(rules.promoted, None, "{0} & {1}", "{0} & {1}"),
+    "bitwise_or": Op(rules.promoted, None, "{0} | {1}", "{0} | {1}"),
+    "bitwise_xor": Op(rules.promoted, None, "{0} ^ {1}", "{0} ^ {1}"),
+    "bitwise_invert": Op(rules.promoted, None, "~{0}", "!{0}"),
+    "bitwise_left_shift": Op(rules.numeric, None, _library("shift_left", 2)),
+    "bitwise_right_shift": Op(rules.numeric, None, _library("shift_right", 2)),
+}
+
+
+def call(name: str, *operands: Expression) -> Expression:
+    """The node for the op `name`, with its operands promoted."""
+    op = OPS[name]
+    args, dtype = op.rule(operands)
+    working = args[-1].dtype
+    code = {"f": op.floats, "b": op.bools}.get(kind(working), op.ints)
+    if code is None:
+        raise TypeError(f"not defined for {' and '.join(str(x.dtype) for x in operands)}")
+    t = compute_type(working)
+    code = code.replace("{T}", str(t)).replace("{U}", str(t.wrapping))
+    # An integer that was widened to float32 still has to be rounded to a narrow result.
+    exact = op.exact and all(x.dtype == dtype or x.dtype != compute_dtype(dtype) for x in args)
+    return Node(code, args, dtype, exact)

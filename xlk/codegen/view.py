@@ -1,0 +1,69 @@
+"""A tensor as a plan sees it: a numbered slot, and a way to walk it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from xlk.codegen.expression import Arg
+from xlk.dtypes import DType, Scalar, bits_dtype
+from xlk.layout import Layout, Shape
+
+
+@dataclass(frozen=True)
+class View:
+    """`offset` is in elements, from the first element of the tensor that is bound to `slot`.
+
+    A host scalar is a view too: `scalar` is set, and every stride is 0.
+    """
+
+    slot: int
+    layout: Layout
+    offset: int = 0
+    scalar: Scalar | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def strides(self) -> Shape:
+        return self.layout.strides
+
+    @property
+    def dtype(self) -> DType:
+        return self.layout.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.layout.ndim
+
+    @property
+    def size(self) -> int:
+        return self.layout.size
+
+    def arg(self, index: int) -> Arg:
+        """This operand as leaf number `index` of an expression."""
+        return Arg(index, self.dtype, self.scalar if self.scalar and self.scalar.weak else None)
+
+    def restride(self, shape: Shape, strides: Shape) -> View:
+        return replace(self, layout=Layout(shape, self.dtype, strides))
+
+    def permute(self, axes: Iterable[int]) -> View:
+        return replace(self, layout=self.layout.permute(axes))
+
+    def broadcast_to(self, shape: Shape) -> View:
+        return replace(self, layout=self.layout.broadcast_to(shape))
+
+    def reshape(self, shape: Shape) -> View | None:
+        layout = self.layout.reshape(shape)
+        return None if layout is None else replace(self, layout=layout)
+
+    def as_bits(self) -> View:
+        """The same memory as unsigned integers, so that one kernel moves all dtypes of a size."""
+        return replace(self, layout=Layout(self.shape, bits_dtype(self.dtype), self.strides))
+
+    def __getitem__(self, key: Any) -> View:
+        layout, offset = self.layout.index(key)
+        return replace(self, layout=layout, offset=self.offset + offset)

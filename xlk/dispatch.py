@@ -1,0 +1,286 @@
+"""The one way from a public function to the device: look up, allocate, enqueue."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from xlk import dtypes
+from xlk.dtypes import DType, DTypeLike, describe_scalar
+from xlk.errors import named, naming
+from xlk.layout import Layout
+from xlk.plans.elementwise import plan_assign, plan_copy
+from xlk.plans.plan import Plan, Planner
+from xlk.runtime import op_cache
+from xlk.runtime.device import Device
+from xlk.runtime.pool import size_class
+from xlk.runtime.programs import counters
+from xlk.runtime.selection import DeviceLike, get_device
+from xlk.target import Target
+from xlk.tensor import Tensor, wrap
+
+# A Tensor, anything that NumPy makes an array of, or a Python or NumPy scalar.
+TensorLike: TypeAlias = Any
+HostArray: TypeAlias = np.ndarray[Any, Any]
+
+_entries = op_cache.entries
+
+
+class Placeholder(Tensor):
+    """A tensor without data, on which calls are recorded instead of run."""
+
+    __slots__ = ()
+
+    def record(
+        self, planner: Planner, operands: Sequence[Any], parameters: tuple[Any, ...], out: Any
+    ) -> tuple[Tensor, ...]:
+        raise NotImplementedError
+
+
+def apply(
+    name: str,
+    planner: Planner,
+    operands: Sequence[TensorLike],
+    parameters: tuple[Hashable, ...] = (),
+    out: Tensor | None = None,
+    device: Device | None = None,
+) -> Tensor:
+    """`apply_many` for a planner with one result."""
+    return apply_many(name, planner, operands, parameters, out, device)[0]
+
+
+def apply_many(
+    name: str,
+    planner: Planner,
+    operands: Sequence[TensorLike],
+    parameters: tuple[Hashable, ...] = (),
+    out: Tensor | tuple[Tensor, ...] | None = None,
+    device: Device | None = None,
+) -> tuple[Tensor, ...]:
+    """Runs `planner(plan, *parameters)` on `operands`, of which the optional ones may be None.
+
+    Nothing is launched until every argument has passed.
+    """
+    key: list[Any] = [name, planner, parameters]
+    for x in operands:
+        if type(x) is Tensor and (x._device is device or device is None):
+            device = x._device
+            key.append(x._layout)
+        elif x is None or (scalar := describe_scalar(x)) is not None:
+            key.append(x if x is None else scalar)
+        elif isinstance(x, Placeholder):
+            return x.record(planner, operands, parameters, out)
+        else:
+            with naming(name):
+                device = common_device(*operands, *as_tuple(out), device=device)
+                operands = [_operand(x, device) for x in operands]
+            return apply_many(name, planner, operands, parameters, out, device)
+
+    slots = list(operands)
+    outs: tuple[Tensor, ...] = ()
+    identical: tuple[tuple[int, int], ...] = ()
+    overlapping: Sequence[int] = ()
+    try:
+        if out is not None:
+            outs = as_tuple(out)
+            device, identical, overlapping = _check_outs(outs, operands, device)
+            key += [identical, *[x._layout for x in outs]]
+            slots += outs
+        elif device is None:
+            device = get_device()
+        key.append(device)
+        signature = tuple(key)
+
+        executable = _entries.get(signature)
+        if executable is None:
+
+            def make_plan(target: Target) -> Plan:
+                described = signature[3 : 3 + len(operands)]
+                plan = Plan(name, target, described, [x._layout for x in outs], identical)
+                planner(plan, *parameters)
+                if len(outs) not in (0, len(plan.results)):
+                    raise ValueError(f"out has {len(outs)} tensors for {len(plan.results)} results")
+                return plan
+
+            executable = op_cache.build(signature, device, make_plan)
+        else:
+            counters.hits += 1
+            executable.used = True
+
+        if overlapping or (identical and not executable.in_place):
+            clashing = {*overlapping, *(slot for slot, _ in identical)}
+            apart = [copy(x) if i in clashing else x for i, x in enumerate(operands)]
+            return apply_many(name, planner, apart, parameters, out, device)
+        take = device._stream.pool.take
+        for layout, size in executable.allocations:
+            slots.append(wrap(take(size), 0, layout, device))
+        executable.run(slots)
+    except Exception as error:
+        raise named(name, error) from error.__cause__
+
+    results = executable.results
+    if out is None:
+        return (slots[results[0]],) if len(results) == 1 else tuple(slots[i] for i in results)
+    for wanted, slot in zip(outs, results, strict=True):
+        if slots[slot] is not wanted:
+            assign(wanted, slots[slot])
+    return outs
+
+
+def as_tuple(out: Any) -> tuple[Any, ...]:
+    return () if out is None else tuple(out) if isinstance(out, tuple | list) else (out,)
+
+
+def _check_outs(
+    outs: tuple[Tensor, ...], operands: Sequence[Any], device: Device | None
+) -> tuple[Device, tuple[tuple[int, int], ...], list[int]]:
+    """The device; the (input, out) pairs that are one view; the inputs that otherwise overlap."""
+    identical, overlapping = [], []
+    for number, out in enumerate(outs):
+        if type(out) is not Tensor:
+            raise TypeError(f"out must be an xlk.Tensor, not {type(out).__name__}")
+        if out._device is not device:
+            device = common_device(out, device=device)
+        if out._layout.is_broadcast:
+            raise ValueError(f"cannot write to a broadcast view (shape {out.shape})")
+        if any(_overlap(out, other) and out._offset == other._offset for other in outs[:number]):
+            raise ValueError("two of the outputs are the same memory")
+        for slot, x in enumerate(operands):
+            if type(x) is Tensor and _overlap(x, out):
+                if x._layout is out._layout and x._offset == out._offset:
+                    identical.append((slot, number))
+                else:
+                    overlapping.append(slot)
+    if device is None:
+        raise ValueError("out is an empty tuple")
+    return device, tuple(identical), overlapping
+
+
+def _overlap(a: Tensor, b: Tensor) -> bool:
+    """Whether the stretches of memory that two tensors span meet."""
+    if a._storage is not b._storage:
+        # Only buffers that were shared with another library can have two owners.
+        foreign = a._storage.pool is None and b._storage.pool is None
+        if not foreign or a._storage.buffer != b._storage.buffer:
+            return False
+    (a_start, a_stop), (b_start, b_stop) = _byte_span(a), _byte_span(b)
+    return a_start < b_stop and b_start < a_stop
+
+
+def _byte_span(x: Tensor) -> tuple[int, int]:
+    (low, high), size = x._layout.span, x._layout.dtype.itemsize
+    return (x._offset + low) * size, (x._offset + high + bool(x._layout.size)) * size
+
+
+def common_device(*operands: Any, device: Device | None = None) -> Device:
+    """The one device of the tensors among `operands`; failing that, the default."""
+    for x in operands:
+        if isinstance(x, Tensor):
+            if device not in (None, x._device):
+                raise ValueError(f"tensors are on different devices: {device} and {x._device}")
+            device = x._device
+    return device or get_device()
+
+
+def _operand(x: Any, device: Device) -> Any:
+    if isinstance(x, Tensor):
+        return x if type(x) is Tensor else wrap(x._storage, x._offset, x._layout, device)
+    return x if x is None or describe_scalar(x) else upload(host_array(x), device)
+
+
+def as_tensor(x: TensorLike, device: DeviceLike = None) -> Tensor:
+    """`x` itself if it is a Tensor, wherever it lives; otherwise an upload to `device`."""
+    return x if isinstance(x, Tensor) else upload(host_array(x), get_device(device))
+
+
+def as_tensors(*operands: TensorLike) -> list[Tensor]:
+    device = common_device(*operands)
+    return [as_tensor(x, device) for x in operands]
+
+
+def host_array(obj: Any, dtype: DType | None = None) -> HostArray:
+    """A NumPy array of a supported dtype. `dtype` applies to Python data, which has none."""
+    if type(obj).__module__.startswith("torch"):
+        obj = _from_torch(obj)
+    if obj is None:
+        raise TypeError("None is not an operand")
+    is_python = isinstance(obj, float | int | range) or (
+        isinstance(obj, list | tuple) and not _holds_arrays(obj)
+    )
+    with np.errstate(over="ignore"):
+        array = np.asarray(obj, dtype if is_python else None)
+        if is_python and dtype is None and array.dtype == dtypes.float64:
+            return array.astype(dtypes.float32)
+    return array.astype(dtypes.as_dtype(array.dtype), copy=False)
+
+
+def _holds_arrays(items: Sequence[Any]) -> bool:
+    first = items[0] if items else None
+    if isinstance(first, list | tuple):
+        return _holds_arrays(first)
+    return hasattr(first, "__array__") and not isinstance(first, np.generic)
+
+
+def _from_torch(tensor: Any) -> Any:
+    """NumPy has no bfloat16 or float8 of its own, so torch cannot hand those over."""
+    tensor = tensor.detach()
+    name = str(tensor.dtype).removeprefix("torch.")
+    if name not in ("bfloat16", "float8_e4m3fn"):
+        return tensor.numpy()
+    carrier = tensor.new_empty(0).short() if name == "bfloat16" else tensor.new_empty(0).byte()
+    return tensor.view(carrier.dtype).numpy().view(dtypes.as_dtype(name))
+
+
+def allocate(shape: tuple[int, ...], dtype: DTypeLike, device: Device) -> Tensor:
+    layout = Layout(shape, dtype)
+    device._target.check_allocation(layout)
+    return wrap(device._stream.pool.take(size_class(layout.nbytes)), 0, layout, device)
+
+
+def upload(array: HostArray, device: Device) -> Tensor:
+    result = allocate(array.shape, dtypes.as_dtype(array.dtype), device)
+    write(result, array)
+    return result
+
+
+def write(tensor: Tensor, array: HostArray) -> None:
+    """Copies an array into a contiguous tensor of the same size and dtype."""
+    if tensor.size:
+        data = _bytes(np.ascontiguousarray(array))
+        tensor._device._stream.write(tensor._storage.buffer, _byte_span(tensor)[0], data)
+
+
+def read(tensor: Tensor, array: HostArray) -> None:
+    """Copies a tensor into a contiguous array of the same size and dtype."""
+    if tensor.size:
+        dense = tensor if tensor._layout.is_contiguous else copy(tensor)
+        dense._device._stream.read(dense._storage.buffer, _byte_span(dense)[0], _bytes(array))
+
+
+def _bytes(array: HostArray) -> HostArray:
+    """The buffer protocol refuses the ml_dtypes types."""
+    return np.asarray(array).reshape(-1).view(np.uint8)
+
+
+def copy(x: Tensor, out: Tensor | None = None) -> Tensor:
+    return apply("copy", plan_copy, (x,), (), out)
+
+
+def assign(destination: Tensor, value: TensorLike) -> None:
+    """`destination[...] = value`. A matching host array is uploaded straight into place."""
+    layout = destination._layout
+    if isinstance(value, Tensor):
+        same_place = value._storage is destination._storage and value._offset == destination._offset
+        if same_place and value._layout is layout:  # the second half of `t[index] += 1`
+            return
+    elif describe_scalar(value) is None:
+        with naming("assign"):
+            value = host_array(value, layout.dtype)
+        if layout.is_contiguous and (value.shape, value.dtype) == (layout.shape, layout.dtype):
+            write(destination, value)
+            return
+        if value.dtype == dtypes.float64 and not destination._device._target.fp64:
+            value = value.astype(dtypes.float32)
+    apply("assign", plan_assign, (value,), (), destination)

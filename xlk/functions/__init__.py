@@ -1,0 +1,1 @@
+"""The public array functions: thin wrappers that hand a planner to `apply`."""

@@ -1,0 +1,180 @@
+"""Users' own kernels: op strings and templates."""
+
+from __future__ import annotations
+
+import copy
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from xlk import dispatch, dtypes
+from xlk.dispatch import TensorLike, apply_many
+from xlk.dtypes import DType, DTypeLike, as_dtype, describe_scalar
+from xlk.errors import named as named_error
+from xlk.errors import naming
+from xlk.layout import Layout, Shape, ShapeLike, as_shape
+from xlk.plans.any_wise import gives_tuple, plan_any_wise, result_shape
+from xlk.plans.custom import Parameters, Template, plan_template
+from xlk.plans.plan import Operand, Plan
+from xlk.tensor import Tensor
+
+__all__ = ["any_wise", "kernel"]
+
+Outputs = Tensor | tuple[Tensor, ...] | None
+
+
+def any_wise(
+    op_text: str,
+    /,
+    *args: TensorLike,
+    dtype: DTypeLike = None,
+    out: Outputs = None,
+    saturate: bool = False,
+    channel_axis: int | None = None,
+    out_channels: int | None = None,
+    output_t: Tensor | None = None,
+    **named: TensorLike,
+) -> Any:
+    """Runs OpenCL C statements at every element of the broadcast operands, in one kernel.
+
+    Positional operands are `I0, I1, ...` in the text, and keyword operands keep their names. The
+    text sets `O`, which gives a Tensor, or `O0, O1, ...`, which gives a tuple.
+    """
+    operands = (*args, *named.values())
+    try:
+        if not isinstance(op_text, str):
+            raise TypeError(f"the op text must be a string, not {type(op_text).__name__}")
+        if isinstance(dtype, tuple | list):
+            dtype = tuple(None if each is None else as_dtype(each) for each in dtype)
+        elif dtype is not None:
+            dtype = as_dtype(dtype)
+        axis = None if channel_axis is None else operator.index(channel_axis)
+        channels = None if out_channels is None else operator.index(out_channels)
+        parameters = (op_text, tuple(named), dtype, bool(saturate), axis, channels)
+        if output_t is not None:
+            if out is not None:
+                raise TypeError("give out or output_t, not both")
+            out = _as_result_shape(output_t, operands, parameters)
+    except Exception as error:
+        raise named_error("any_wise", error) from None
+    results = apply_many("any_wise", plan_any_wise, operands, parameters, out)
+    if gives_tuple(op_text):
+        return results
+    return results[0] if output_t is None else output_t
+
+
+def _dry_plan(name: str, operands: Sequence[Any], outs: Sequence[Tensor] = ()) -> Plan:
+    """A plan to look at and not to run: nothing is uploaded or compiled for it."""
+
+    def describe(x: Any) -> Operand:
+        if isinstance(x, Tensor):
+            return x._layout
+        return describe_scalar(x) or Layout(np.shape(x), dispatch.host_array(x).dtype)
+
+    target = dispatch.common_device(*operands, *outs)._target
+    return Plan(name, target, [describe(x) for x in operands], [x._layout for x in outs])
+
+
+def _as_result_shape(out: Tensor, operands: Sequence[Any], parameters: tuple[Any, ...]) -> Tensor:
+    if not isinstance(out, Tensor) or not out._layout.is_contiguous:
+        return out
+    shape = result_shape(_dry_plan("any_wise", operands), *parameters[-2:])[0]
+    return out._view(Layout(shape, out.dtype)) if math.prod(shape) == out.size else out
+
+
+class Kernel:
+    """A kernel from `xlk.kernel`. Call it with the inputs, in order."""
+
+    def __init__(self, template: Template) -> None:
+        self._template = template
+
+    def __call__(self, *inputs: TensorLike, out: Outputs = None, **keywords: Any) -> Any:
+        """Keywords: `shape` and `dtype`, or else `out`; `grid`; `local`; template parameters."""
+        template = self._template
+        with naming(template.name):
+            parameters = self._parameters(inputs, out, **keywords)
+        results = apply_many(template.name, plan_template, inputs, parameters, out)
+        return results[0] if len(results) == 1 else results
+
+    def source(self, *inputs: TensorLike, out: Outputs = None, **keywords: Any) -> str:
+        """The OpenCL C that a call with the same arguments would run."""
+        with naming(self._template.name):
+            template, results, grid, *rest = self._parameters(inputs, out, **keywords)
+            plan = _dry_plan(template.name, inputs, dispatch.as_tuple(out))
+            local = rest[0] or (1,) * len(grid)
+            plan_template(plan, template, results, tuple(map(max, grid, local)), *rest)
+        return plan.launches[0].source
+
+    def _parameters(
+        self,
+        inputs: Sequence[Any],
+        out: Outputs,
+        /,
+        *,
+        shape: Any = None,
+        dtype: DTypeLike = None,
+        grid: ShapeLike | None = None,
+        local: ShapeLike | None = None,
+        **values: Any,
+    ) -> tuple[Any, ...]:
+        template = self._template
+        if len(inputs) != len(template.inputs):
+            raise TypeError(f"takes the inputs {list(template.inputs)}, but got {len(inputs)}")
+        results = self._results(inputs, dispatch.as_tuple(out), shape, dtype)
+        if grid is None:
+            grid = results[0][0][::-1] or (1,)
+        group = None if local is None else as_shape(local)
+        fixed = Parameters(_key(values), copy.deepcopy(values))
+        return template, results, as_shape(grid), group, fixed
+
+    def _results(
+        self, inputs: Sequence[Any], outs: tuple[Any, ...], shape: Any, dtype: DTypeLike
+    ) -> tuple[tuple[Shape, DType], ...]:
+        count = len(self._template.outputs)
+        if not all(isinstance(x, Tensor) for x in outs):
+            raise TypeError("out must be an xlk.Tensor, or a tuple of them")
+        if shape is None and not outs:
+            raise TypeError("needs shape= or out=")
+        if shape is None:
+            shape = [x.shape for x in outs]
+        if dtype is None and outs:
+            dtype = [x.dtype for x in outs]
+        elif dtype is None:
+            dtype = dtypes.promote(*(x.scalar or x.dtype for x in _dry_plan("", inputs).inputs))
+        nested = isinstance(shape, tuple | list) and any(np.ndim(each) for each in shape)
+        shapes = shape if nested else [shape] * count
+        types = dtype if isinstance(dtype, tuple | list) else [dtype] * count
+        if {len(shapes), len(types), len(outs) or count} != {count}:
+            raise ValueError(f"shape, dtype and out must be for the {count} output(s)")
+        return tuple(zip(map(as_shape, shapes), map(as_dtype, types), strict=True))
+
+
+def _key(value: Any) -> tuple[Any, ...]:
+    """Equal only for values that render alike: 1, 1.0 and True differ, as do 0.0 and -0.0."""
+    if isinstance(value, Mapping):
+        return dict, tuple((_key(name), _key(item)) for name, item in value.items())
+    if isinstance(value, tuple | list | range):
+        return type(value), tuple(map(_key, value))
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, value.tobytes()
+    if value is None or isinstance(value, str | int | float | np.generic | np.dtype | type):
+        return type(value), repr(value)
+    raise TypeError(
+        "a template parameter is a number, string, dtype or NumPy array, or a list or dict of "
+        f"them, not {type(value).__name__}"
+    )
+
+
+def kernel(
+    template: str, *, inputs: Sequence[str] = (), outputs: Sequence[str], name: str = "kernel"
+) -> Kernel:
+    """A kernel whose body is a Jinja template. xlk writes the signature, loads and stores."""
+    with naming("kernel"):
+        if not isinstance(template, str):
+            raise TypeError(f"the template must be a string, not {type(template).__name__}")
+        if isinstance(inputs, str) or isinstance(outputs, str):
+            raise TypeError("inputs and outputs are lists of names")
+        return Kernel(Template.parse(template, tuple(inputs), tuple(outputs), name))

@@ -1,0 +1,187 @@
+"""Functions that give a view wherever NumPy's do."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from itertools import pairwise
+
+from xlk import dispatch, layout
+from xlk.dispatch import TensorLike, as_tensor
+from xlk.errors import naming
+from xlk.layout import Axes, Layout, Shape, ShapeLike, as_ints, as_shape
+from xlk.layout import normalize_axes as axes_of
+from xlk.layout import normalize_axis as axis_of
+from xlk.tensor import Tensor
+
+__all__ = [
+    "broadcast_arrays", "broadcast_shapes", "broadcast_to", "expand_dims", "flip",
+    "matrix_transpose", "moveaxis", "narrow", "permute_dims", "ravel", "reshape", "split",
+    "squeeze", "swapaxes", "transpose", "unstack",
+]  # fmt: skip
+
+
+def along(axis: int, item: slice | int) -> tuple[slice | int, ...]:
+    """The key that applies `item` to one axis."""
+    return (*[slice(None)] * axis, item)
+
+
+@naming("broadcast_shapes")
+def broadcast_shapes(*shapes: ShapeLike) -> Shape:
+    """The shape that these shapes broadcast to."""
+    return layout.broadcast_shapes(*map(as_shape, shapes))
+
+
+@naming("broadcast_to")
+def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
+    """A view that repeats `x` to `shape`. It cannot be written to."""
+    tensor = as_tensor(x)
+    return tensor._view(tensor._layout.broadcast_to(as_shape(shape)))
+
+
+@naming("broadcast_arrays")
+def broadcast_arrays(*arrays: TensorLike) -> list[Tensor]:
+    """Views of the arrays in their common shape."""
+    tensors = dispatch.as_tensors(*arrays)
+    shape = layout.broadcast_shapes(*(x.shape for x in tensors))
+    return [broadcast_to(x, shape) for x in tensors]
+
+
+@naming("reshape")
+def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
+    """The same elements in C order under `shape`, in which one extent may be -1."""
+    tensor: Tensor = as_tensor(x)
+    asked = as_ints(shape)
+    known = math.prod(extent for extent in asked if extent != -1)
+    missing = tensor.size // known if known > 0 else -1
+    extents = tuple(missing if extent == -1 else extent for extent in asked)
+    if asked.count(-1) > 1 or min(extents, default=0) < 0 or math.prod(extents) != tensor.size:
+        raise ValueError(f"cannot reshape {tensor.shape} ({tensor.size} elements) into {asked}")
+    if not copy and (view := tensor._layout.reshape(extents)) is not None:
+        return tensor._view(view)
+    if copy is False:
+        raise ValueError(f"copy=False, but this view of {tensor.shape} needs one to be {asked}")
+    dense = Layout(extents, tensor.dtype)
+    return dispatch.copy(tensor)._view(dense)
+
+
+def ravel(x: TensorLike, /) -> Tensor:
+    """`x` in one dimension: a view if it is contiguous, and otherwise a copy."""
+    x = as_tensor(x)
+    return reshape(x, -1 if x.size else 0, copy=not x._layout.is_contiguous)
+
+
+@naming("permute_dims")
+def permute_dims(x: TensorLike, /, axes: Axes) -> Tensor:
+    """A view with the axes in the order `axes`."""
+    return _permuted(as_tensor(x), axes)
+
+
+@naming("transpose")
+def transpose(x: TensorLike, /, axes: Axes = None) -> Tensor:
+    """A view with the axes in the order `axes`, or reversed."""
+    tensor = as_tensor(x)
+    return tensor.T if axes is None else _permuted(tensor, axes)
+
+
+def _permuted(x: Tensor, axes: Axes) -> Tensor:
+    order = axes_of(axes, x.ndim)
+    if len(order) != x.ndim:
+        raise ValueError(f"axes {order} do not match shape {x.shape}")
+    return x._view(x._layout.permute(order))
+
+
+@naming("swapaxes")
+def swapaxes(x: TensorLike, /, axis1: int, axis2: int) -> Tensor:
+    """A view with two axes exchanged."""
+    x = as_tensor(x)
+    a, b = axis_of(axis1, x.ndim), axis_of(axis2, x.ndim)
+    return _permuted(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])
+
+
+@naming("matrix_transpose")
+def matrix_transpose(x: TensorLike, /) -> Tensor:
+    """A view with the last two axes exchanged."""
+    x = as_tensor(x)
+    if x.ndim < 2:
+        raise ValueError(f"needs at least 2 dimensions, but the shape is {x.shape}")
+    return swapaxes(x, -1, -2)
+
+
+@naming("moveaxis")
+def moveaxis(x: TensorLike, /, source: ShapeLike, destination: ShapeLike) -> Tensor:
+    """A view with the axes `source` moved to the places `destination`."""
+    x = as_tensor(x)
+    old, new = axes_of(source, x.ndim), axes_of(destination, x.ndim)
+    if len(old) != len(new):
+        raise ValueError(f"source {old} and destination {new} differ in length")
+    order = [axis for axis in range(x.ndim) if axis not in old]
+    for place, axis in sorted(zip(new, old, strict=True)):
+        order.insert(place, axis)
+    return _permuted(x, order)
+
+
+@naming("expand_dims")
+def expand_dims(x: TensorLike, /, axis: ShapeLike = 0) -> Tensor:
+    """A view with new axes of extent 1 at the places `axis`."""
+    tensor = as_tensor(x)
+    ndim = tensor.ndim + len(as_ints(axis))
+    new = axes_of(axis, ndim)
+    return tensor[tuple(None if place in new else slice(None) for place in range(ndim))]
+
+
+@naming("squeeze")
+def squeeze(x: TensorLike, /, axis: Axes = None) -> Tensor:
+    """A view without the axes `axis`, or without every axis of extent 1."""
+    tensor = as_tensor(x)
+    ones = [place for place, extent in enumerate(tensor.shape) if extent == 1]
+    dropped = ones if axis is None else axes_of(axis, tensor.ndim)
+    if not set(dropped) <= set(ones):
+        raise ValueError(f"axis {axis} of shape {tensor.shape} does not have extent 1")
+    return tensor._view(tensor._layout.permute(a for a in range(tensor.ndim) if a not in dropped))
+
+
+@naming("flip")
+def flip(x: TensorLike, /, axis: Axes = None) -> Tensor:
+    """A view that is reversed along `axis`, or along every axis."""
+    tensor = as_tensor(x)
+    axes = axes_of(axis, tensor.ndim)
+    return tensor[tuple(slice(None, None, -1 if a in axes else 1) for a in range(tensor.ndim))]
+
+
+@naming("narrow")
+def narrow(x: TensorLike, axis: int, start: int, length: int) -> Tensor:
+    """A view of `length` entries along `axis`, from `start`."""
+    tensor = as_tensor(x)
+    axis, start, length = axis_of(axis, tensor.ndim), operator.index(start), operator.index(length)
+    extent = tensor.shape[axis]
+    first = start + extent if start < 0 else start
+    if length < 0:
+        raise ValueError(f"length {length} is negative")
+    if first < 0 or first + length > extent:
+        raise IndexError(f"{length} entries from {start} do not fit axis {axis} of {tensor.shape}")
+    return tensor[along(axis, slice(first, first + length))]
+
+
+@naming("split")
+def split(
+    x: TensorLike, /, indices_or_sections: int | Sequence[int], axis: int = 0
+) -> list[Tensor]:
+    """Views: that many equal parts, or the parts between the given indices."""
+    tensor = as_tensor(x)
+    axis = axis_of(axis, tensor.ndim)
+    extent, cuts = tensor.shape[axis], as_ints(indices_or_sections)
+    if layout.is_one_int(indices_or_sections):
+        if cuts[0] <= 0 or extent % cuts[0]:
+            raise ValueError(f"axis {axis} of {tensor.shape} has no {cuts[0]} equal parts")
+        cuts = tuple(part * extent // cuts[0] for part in range(1, cuts[0]))
+    return [tensor[along(axis, slice(a, b))] for a, b in pairwise((0, *cuts, extent))]
+
+
+@naming("unstack")
+def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """A view for each index along `axis`."""
+    tensor = as_tensor(x)
+    axis = axis_of(axis, tensor.ndim)
+    return tuple(tensor[along(axis, i)] for i in range(tensor.shape[axis]))

@@ -1,0 +1,177 @@
+"""`xlk.kernel`: a user's Jinja template as the body of a kernel."""
+
+from __future__ import annotations
+
+import math
+import re
+import traceback
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jinja2
+
+from xlk import dtypes
+from xlk.codegen import ctype
+from xlk.codegen.environment import environment, user_block
+from xlk.codegen.hooks import Index, Operand
+from xlk.codegen.kernel import Kernel
+from xlk.codegen.overloads import define_overloads
+from xlk.codegen.usertext import UserText, check_name
+from xlk.dtypes import DType
+from xlk.errors import CompileError
+from xlk.layout import Shape, ceil_div
+from xlk.plans.any_wise import MAX_OPERANDS, scalar_dtype
+from xlk.plans.plan import Plan
+
+_GROUP_WORDS = re.compile(r"barrier|(__)?local|get_(local|group)_id|get_local_size|get_num_groups")
+_RUN = 4096  # work-items of one row that a CPU item owns
+
+
+class TensorHook:
+    """What a user's template may do with a tensor."""
+
+    def __init__(self, operand: Operand, real: DType) -> None:
+        self._operand, self._real = operand, real
+        self.shape, self.ndim, self.dtype = operand.shape, operand.ndim, operand.dtype
+        self.type = str(operand.type)
+        self.load, self.dim = operand.load, operand.dim
+
+    def __str__(self) -> str:
+        name = self._operand.name
+        raise ValueError(f"{name} is a tensor: use {name}.load(...) or {name}.store(...)")
+
+    def store(self, *index: Index, value: object) -> str:
+        """Stores a value of any C type, converted as by `astype`."""
+        value = f"({value})"
+        want = self._operand.type
+        if self.dtype == dtypes.bool_:
+            converted = f"{value} != 0"
+        elif want.is_float:
+            converted = value
+        else:
+            # The test is a constant: 1 / 2 is non-zero only in a floating type.
+            from_float = ctype.convert(value, self._real, self.dtype)
+            converted = f"(1 ? 1 : {value}) / 2 != 0 ? {from_float} : ({want}){value}"
+        return self._operand.store(*index, value=converted)
+
+
+@dataclass(frozen=True)
+class Template:
+    """A checked template. Two with the same text and names share their cache entries."""
+
+    text: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    name: str
+    compiled: jinja2.Template = field(compare=False)
+
+    @staticmethod
+    def parse(text: str, inputs: tuple[str, ...], outputs: tuple[str, ...], name: str) -> Template:
+        names = (*inputs, *outputs)
+        for operand in names:
+            check_name(operand)
+            if names.count(operand) > 1:
+                raise ValueError(f"the name {operand!r} is given twice")
+        if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+            raise ValueError(f"{name!r} is not a C identifier")
+        if not outputs or len(names) > MAX_OPERANDS:
+            raise ValueError(f"needs an output, and at most {MAX_OPERANDS} operands in all")
+        try:
+            return Template(text, inputs, outputs, name, environment.from_string(text))
+        except jinja2.TemplateSyntaxError as error:
+            raise _template_error(name, text, error.lineno, error.message) from None
+
+    def render(self, names: dict[str, Any]) -> str:
+        try:
+            return self.compiled.render(names)
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [frame.lineno or 1 for frame in frames if frame.filename == "<template>"]
+            raise _template_error(self.name, self.text, (lines or [1])[-1], error) from error
+
+
+def _template_error(name: str, text: str, number: int, why: object) -> CompileError:
+    line = "".join(text.splitlines()[number - 1 : number])
+    return CompileError(f"{name}: line {number} of the template: {why}\n    {line.strip()}")
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """Template parameters, compared by a `key` that tells 1 from 1.0 and from True."""
+
+    key: Hashable
+    values: dict[str, Any] = field(compare=False)
+
+
+def plan_template(
+    plan: Plan,
+    template: Template,
+    results: tuple[tuple[Shape, DType], ...],
+    grid: Shape,
+    local: Shape | None,
+    parameters: Parameters,
+) -> None:
+    _check_grid(plan, grid, local)
+    for name in parameters.values:
+        check_name(name)
+        if name in (*template.inputs, *template.outputs):
+            raise ValueError(f"{name!r} is an operand: pass it by position")
+    views = plan.inputs
+    outs = [plan.output(shape, dtype) for shape, dtype in results]
+    strong = [view.dtype for view in (*views, *outs) if not (view.scalar and view.scalar.weak)]
+    real = dtypes.float64 if dtypes.float64 in strong else dtypes.float32
+
+    kernel = plan.kernel(template.name)
+    names = dict(parameters.values)
+    constants = []
+    for name, view in zip(template.inputs, views, strict=True):
+        if view.scalar:
+            scalar = kernel.scalar(f"xlk_v_{name}", view, scalar_dtype(view.scalar, strong))
+            constants.append(f"const {scalar.type} {name} = {scalar};\n")
+            names[name] = name
+        else:
+            names[name] = TensorHook(kernel.input(name, view), real)
+    for name, view in zip(template.outputs, outs, strict=True):
+        names[name] = TensorHook(kernel.output(name, view), real)
+
+    text = UserText(template.name, template.render(names), doubles=real == dtypes.float64)
+    kernel.explain, kernel.unbounded = text.explain, text.may_loop
+    define_overloads(kernel, text.words)
+    body = "".join(constants) + user_block(text.code)
+    if local is not None:
+        kernel.launch(f"{{\n{body}\n;}}", grid, local)
+    elif word := next(filter(_GROUP_WORDS.fullmatch, sorted(text.words)), None):
+        raise ValueError(f"the template uses {word}, so the call needs local=")
+    else:
+        _launch_any_grid(kernel, body, grid)
+
+
+def _check_grid(plan: Plan, grid: Shape, local: Shape | None) -> None:
+    if not 1 <= len(grid) <= 3 or max(grid) >= 2**31:
+        raise ValueError(f"grid {grid} must have 1 to 3 extents, each under 2**31")
+    if local is None:
+        return
+    if (
+        len(local) != len(grid)
+        or 0 in local
+        or any(g % n for g, n in zip(grid, local, strict=True))
+    ):
+        raise ValueError(f"local {local} must divide grid {grid}")
+    if math.prod(local) > plan.target.max_group:
+        raise ValueError(f"local {local} passes the limit of {plan.target.max_group} work-items")
+
+
+def _launch_any_grid(kernel: Kernel, body: str, grid: Shape) -> None:
+    width, height, depth = (*grid, 1, 1)[:3]
+    for axis, extent in enumerate((width, height, depth)):
+        kernel.size(f"xlk_grid{axis}", extent)
+    body = kernel.render("user_grid.cl.j2", body=body, run=_RUN)
+    if kernel.target.schedule == "cpu":
+        kernel.size("xlk_runs", runs := ceil_div(width, _RUN))
+        kernel.launch_items(body, runs * height * depth)
+    else:
+        group = kernel.target.max_group
+        across = group if len(grid) == 1 else min(32, group)
+        groups = (ceil_div(width, across), ceil_div(height, group // across), depth)
+        kernel.launch_groups(body, groups, (across, group // across, 1))

@@ -1,0 +1,103 @@
+"""A plan: the outputs, scratch and launches of one call. It holds no buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from xlk import dtypes
+from xlk.codegen.kernel import Kernel, Launch
+from xlk.codegen.view import View
+from xlk.dtypes import DType, Scalar
+from xlk.layout import Layout, Shape
+from xlk.target import Target
+
+Operand: TypeAlias = Layout | Scalar | None
+# Called as `planner(plan, *parameters)`. The parameters are hashable: they are in the cache key.
+Planner: TypeAlias = Callable[..., None]
+
+
+class Plan:
+    """A planner reads `inputs`, asks for outputs and scratch, and launches kernels.
+
+    Slots number the inputs first, then the caller's `out` tensors, then what the plan allocates.
+    The ValueError, TypeError or IndexError of a planner reaches the user under `name`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        target: Target,
+        operands: Sequence[Operand],
+        outs: Sequence[Layout] = (),
+        identical: Sequence[tuple[int, int]] = (),
+    ) -> None:
+        self.name, self.target = name, target
+        self._operands = operands
+        self.outs = [View(len(operands) + i, layout) for i, layout in enumerate(outs)]
+        self.allocations: list[Layout] = []
+        self.results: list[View] = []
+        self.launches: list[Launch] = []
+        self.in_place = False
+        self._identical = dict(identical)
+
+    @property
+    def inputs(self) -> list[View]:
+        """All the operands, for an op that has no optional ones."""
+        views = [self.optional(slot) for slot in range(len(self._operands))]
+        if None in views:
+            raise TypeError("None is not an operand")
+        return [view for view in views if view is not None]
+
+    def optional(self, slot: int) -> View | None:
+        operand = self._operands[slot]
+        if isinstance(operand, Scalar):
+            return View(slot, Layout((), operand.dtype), scalar=operand)
+        return None if operand is None else View(slot, operand)
+
+    def tensor(self, slot: int) -> View:
+        """An operand that has to be in device memory."""
+        view = self.optional(slot)
+        if view is None or view.scalar:
+            raise TypeError(f"expected a tensor, not {'None' if view is None else 'a scalar'}")
+        return view
+
+    def output(
+        self, shape: Shape, dtype: DType, *, contiguous: bool = False, casts: bool = False
+    ) -> View:
+        """The next result: the caller's `out`, with any strides, or else a new tensor.
+
+        An `out` of another dtype is filled afterwards by a copy, unless the planner `casts` for
+        itself; so is a strided one, if the planner needs it `contiguous`.
+        """
+        view = None
+        if len(self.results) < len(self.outs):
+            view = self.outs[len(self.results)]
+            if view.shape != shape:
+                raise ValueError(f"out has shape {view.shape}, but the result has shape {shape}")
+            dtypes.check_same_kind(dtype, view.dtype)
+            if (view.dtype != dtype and not casts) or (
+                contiguous and not view.layout.is_contiguous
+            ):
+                view = None
+        self.results.append(view or self.scratch(shape, dtype))
+        return self.results[-1]
+
+    def scratch(self, shape: Shape, dtype: DType) -> View:
+        """Contiguous, uninitialised memory that lasts for the call."""
+        layout = Layout(shape, dtype)
+        self.target.check_allocation(layout)
+        self.allocations.append(layout)
+        return View(len(self._operands) + len(self.outs) + len(self.allocations) - 1, layout)
+
+    def work_in_place(self) -> dict[int, int]:
+        """For each input that is exactly an `out` tensor: that output's number, by input slot.
+
+        A planner that asks promises to read those inputs through the output's hook, each element
+        before it writes it. For any other planner, an input that overlaps `out` is copied first.
+        """
+        self.in_place = True
+        return self._identical
+
+    def kernel(self, name: str | None = None) -> Kernel:
+        return Kernel(name or self.name, self.target, self.launches)

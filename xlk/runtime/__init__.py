@@ -1,0 +1,1 @@
+"""Devices, queues, buffers and caches. The only package that calls pyopencl."""

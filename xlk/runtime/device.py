@@ -1,0 +1,96 @@
+"""One OpenCL device, with the queue that xlk runs on."""
+
+from __future__ import annotations
+
+import os
+import threading
+from functools import cached_property
+from typing import Any, Literal
+from weakref import WeakValueDictionary
+
+from xlk.errors import DeviceError
+from xlk.runtime import driver
+from xlk.runtime.stream import Stream
+from xlk.target import Target
+
+_lock = threading.RLock()
+_by_queue: WeakValueDictionary[int, Device] = WeakValueDictionary()
+
+
+class Device:
+    """An OpenCL device. Get one from `get_device`, `devices` or `Device.from_queue`.
+
+    `name`, `platform` and `kind` ("gpu", "cpu" or "accelerator") describe it.
+    """
+
+    def __init__(self, cl_device: Any) -> None:
+        types = driver.opencl().device_type
+        self._cl_device = cl_device
+        self.name: str = cl_device.name.strip()
+        self.platform: str = cl_device.platform.name.strip()
+        self.kind: Literal["gpu", "cpu", "accelerator"] = (
+            "gpu" if cl_device.type & types.GPU
+            else "cpu" if cl_device.type & types.CPU
+            else "accelerator"
+        )  # fmt: skip
+        self._target = _describe(cl_device, is_cpu=self.kind == "cpu")
+
+    def __repr__(self) -> str:
+        return f"<xlk.Device {self.kind} {self.name!r}>"
+
+    @staticmethod
+    def from_queue(queue: Any) -> Device:
+        """The device that runs on a pyopencl queue of the host application."""
+        driver.claim()
+        cl = driver.opencl()
+        if not isinstance(queue, cl.CommandQueue):
+            raise TypeError(f"from_queue: expected a pyopencl.CommandQueue, not {type(queue)}")
+        if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            raise ValueError("from_queue: the queue must run its commands in order")
+        with _lock:
+            device = _by_queue.get(queue.int_ptr)
+            if device is None:
+                device = Device(queue.device)
+                device._adopt(queue)
+            return device
+
+    @property
+    def queue(self) -> Any:
+        """The `pyopencl.CommandQueue` that all of this device's work is on."""
+        return self._stream.queue
+
+    @cached_property
+    def _stream(self) -> Stream:
+        driver.claim()
+        cl = driver.opencl()
+        with _lock:
+            if "_stream" in vars(self):
+                return self._stream
+            try:
+                with driver.settings():
+                    return self._adopt(cl.CommandQueue(cl.Context([self._cl_device])))
+            except cl.Error as error:
+                raise DeviceError(f"could not open {self.name}: {error}") from error
+
+    def _adopt(self, queue: Any) -> Stream:
+        self._stream = Stream(queue)
+        _by_queue[queue.int_ptr] = self
+        return self._stream
+
+
+def _describe(device: Any, *, is_cpu: bool) -> Target:
+    forced = os.environ.get("XLK_SCHEDULE", "").lower()
+    if forced not in ("", "cpu", "gpu"):
+        raise ValueError(f"XLK_SCHEDULE must be 'cpu' or 'gpu', not {forced!r}")
+    width = max(device.native_vector_width_float, device.preferred_vector_width_float)
+    group = min(256, device.max_work_group_size, device.max_work_item_sizes[0])
+    return Target(
+        schedule="cpu" if forced == "cpu" or (is_cpu and not forced) else "gpu",
+        is_cpu=is_cpu,
+        compute_units=device.max_compute_units,
+        vector_width=16 if width >= 16 else 8 if width >= 8 else 4,
+        max_group=1 << (group.bit_length() - 1),
+        local_memory=min(32768, device.local_mem_size),
+        fp64="cl_khr_fp64" in device.extensions,
+        max_allocation=device.max_mem_alloc_size,
+    )

@@ -1,0 +1,83 @@
+"""Compiled binaries on disk. A binary is code that runs, so the folder is the user's alone."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from xlk.runtime import driver
+
+MAX_BYTES = 512 * 2**20
+
+
+def folder() -> Path | None:
+    """The folder in use, or None if the cache is off or no private folder can be had."""
+    return _choose(os.environ.get("XLK_CACHE_DIR", ""))
+
+
+@cache
+def _choose(setting: str) -> Path | None:
+    if setting.lower() == "off":
+        return None
+    user = os.getuid() if hasattr(os, "getuid") else "cache"
+    wanted = Path(setting).expanduser().absolute() if setting else driver.cache_home() / "xlk"
+    # The entries have a folder of their own, which can be private inside a shared one.
+    for path in (wanted / f"kernels-{user}", Path(tempfile.gettempdir()) / f"xlk-kernels-{user}"):
+        if driver.is_writable(path) and _is_private(path):
+            return path
+    return None
+
+
+def _is_private(path: Path) -> bool:
+    if not hasattr(os, "getuid"):
+        return True
+    info = path.lstat()
+    return stat.S_ISDIR(info.st_mode) and info.st_uid == os.getuid() and not info.st_mode & 0o022
+
+
+def _checksum(key: str, binary: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + binary).digest()
+
+
+def load(key: str) -> bytes | None:
+    """The binary, unless it is missing or damaged: a driver may crash on a damaged one."""
+    if (where := folder()) is None:
+        return None
+    try:
+        data = (where / key).read_bytes()
+    except OSError:
+        return None
+    with suppress(OSError):
+        (where / key).touch()
+    return data[32:] if data[:32] == _checksum(key, data[32:]) else None
+
+
+def save(key: str, binary: bytes) -> None:
+    """Writes an entry whole or not at all. A full disk only costs the entry."""
+    if (where := folder()) is None:
+        return
+    with suppress(OSError):
+        handle, name = tempfile.mkstemp(dir=where, suffix=".part")
+        try:
+            with os.fdopen(handle, "wb") as file:
+                file.write(_checksum(key, binary) + binary)
+            os.replace(name, where / key)
+        finally:
+            Path(name).unlink(missing_ok=True)
+
+
+def trim() -> None:
+    """Deletes the entries used longest ago, down to `MAX_BYTES`."""
+    if (where := folder()) is None:
+        return
+    with suppress(OSError):
+        total = 0
+        for path in sorted(where.iterdir(), key=lambda path: -path.stat().st_mtime):
+            total += path.stat().st_size
+            if total > MAX_BYTES:
+                path.unlink()

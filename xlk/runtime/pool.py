@@ -1,0 +1,122 @@
+"""The buffer pool. A fresh buffer page-faults on first use, which costs more than most kernels."""
+
+from __future__ import annotations
+
+import gc
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from xlk.errors import DeviceError, OutOfMemoryError
+from xlk.runtime import driver
+
+
+@dataclass(frozen=True)
+class MemoryInfo:
+    """Device memory in bytes. `peak_bytes` is the most that was live at once since the last
+    `release_memory`, and `allocations` counts the buffers ever asked of the driver."""
+
+    live_bytes: int
+    pooled_bytes: int
+    peak_bytes: int
+    allocations: int
+
+
+class Storage:
+    """One buffer, shared by a tensor and its views. The last reference returns it to the pool."""
+
+    __slots__ = ("buffer", "nbytes", "pool")
+
+    def __init__(self, buffer: Any, nbytes: int, pool: Pool | None) -> None:
+        self.buffer, self.nbytes, self.pool = buffer, nbytes, pool
+
+    def __del__(self) -> None:
+        # No lock: the collector may run this in a thread that holds one. The queue is in order,
+        # so the next user of the buffer runs after any kernel that still reads it.
+        if (pool := self.pool) is not None:
+            pool.live -= self.nbytes
+            pool.free[self.nbytes].append(self.buffer)
+
+    def disown(self) -> None:
+        """Keeps the buffer out of the pool for good, because another library now refers to it."""
+        pool, self.pool = self.pool, None
+        if pool is not None:
+            pool.live -= self.nbytes
+
+
+def size_class(nbytes: int) -> int:
+    """Rounds up by at most a sixteenth, so that nearby sizes share buffers."""
+    step = max(256, 1 << max(0, nbytes.bit_length() - 5))
+    return max(1, -(-nbytes // step)) * step
+
+
+class Pool:
+    def __init__(self, context: Any, device: Any, finish: Callable[[], None]) -> None:
+        cl = driver.opencl()
+        self._context, self._finish = context, finish
+        self._largest: int = device.max_mem_alloc_size
+        self._capacity: int = device.global_mem_size
+        self._flags = cl.mem_flags.READ_WRITE
+        if device.type & cl.device_type.CPU:
+            # Otherwise PoCL allocates at first use, and aborts the process if it cannot.
+            self._flags |= cl.mem_flags.ALLOC_HOST_PTR
+        self._lock = threading.Lock()
+        self.free: dict[int, list[Any]] = {}
+        self.live = self._peak = self._allocations = 0
+
+    def take(self, size: int) -> Storage:
+        """A buffer of `size` bytes, which is a `size_class`."""
+        try:
+            buffer = self.free[size].pop()
+        except (KeyError, IndexError):
+            buffer = self._allocate(size)
+        self.live += size
+        if self.live > self._peak:
+            self._peak = self.live
+        return Storage(buffer, size, self)
+
+    def info(self) -> MemoryInfo:
+        return MemoryInfo(self.live, self._pooled(), self._peak, self._allocations)
+
+    def release(self) -> None:
+        self._trim(0)
+        self._peak = self.live
+
+    def _pooled(self) -> int:
+        return sum(size * len(buffers) for size, buffers in list(self.free.items()))
+
+    def _trim(self, keep: int) -> None:
+        """Frees idle buffers, those of the longest-known sizes first, down to `keep` bytes."""
+        excess = self._pooled() - keep
+        for size, buffers in list(self.free.items()):
+            if excess > 0:
+                excess -= size * len(buffers)
+                buffers.clear()
+
+    def _allocate(self, size: int) -> Any:
+        driver.claim()
+        cl = driver.opencl()
+        with self._lock:
+            # A program whose sizes keep changing must not hoard every size that it ever used.
+            self._trim(min(max(2 * self._peak, 2**28), (self._capacity - self.live - size) // 2))
+            self.free.setdefault(size, [])
+            for last_try in (False, True):
+                try:
+                    if self.live + size <= self._capacity:
+                        buffer = cl.Buffer(self._context, self._flags, min(size, self._largest))
+                        self._allocations += 1
+                        return buffer
+                except cl.Error as error:
+                    if not is_out_of_memory(error):
+                        raise DeviceError(f"could not allocate {size:,} bytes: {error}") from error
+                if not last_try:
+                    gc.collect()
+                    self._finish()
+                    self._trim(0)
+        raise OutOfMemoryError(f"the device has no room for {size:,} bytes; {self.live:,} are live")
+
+
+def is_out_of_memory(error: Any) -> bool:
+    codes = driver.opencl().status_code
+    return error.code in (codes.MEM_OBJECT_ALLOCATION_FAILURE, codes.OUT_OF_HOST_MEMORY)

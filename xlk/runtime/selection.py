@@ -1,0 +1,147 @@
+"""Which devices there are, which of them work, and which is the default."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeAlias
+
+import numpy as np
+
+from xlk.codegen.environment import environment
+from xlk.errors import DeviceError, Error
+from xlk.runtime import driver, programs
+from xlk.runtime.device import Device
+from xlk.runtime.pool import MemoryInfo
+
+DeviceLike: TypeAlias = Device | str | int | None
+
+_lock = threading.RLock()
+_devices: list[Device] = []
+_faults: dict[Device, str | None] = {}
+_default: Device | None = None
+_current: ContextVar[Device | None] = ContextVar("xlk_device", default=None)
+
+
+def devices() -> list[Device]:
+    """Every OpenCL device, best first: GPUs, then CPUs."""
+    driver.claim()
+    with _lock:
+        if not _devices:
+            _devices.extend(sorted(map(Device, driver.list_devices()), key=_rank))
+        return list(_devices)
+
+
+def _rank(device: Device) -> tuple[int, bool, int, bool]:
+    hardware = device._cl_device
+    kind = ("gpu", "cpu", "accelerator").index(device.kind)
+    integrated = device.kind == "gpu" and bool(hardware.host_unified_memory)
+    return kind, integrated, -hardware.max_compute_units, driver.is_pocl_wheel(hardware)
+
+
+def fault(device: Device) -> str | None:
+    """Why the device cannot build and run a kernel, or None if it can."""
+    with _lock:
+        if device not in _faults:
+            try:
+                _probe(device)
+                _faults[device] = None
+            except Error as error:
+                _faults[device] = str(error).strip()
+        return _faults[device]
+
+
+def _probe(device: Device) -> None:
+    driver.check_linker(device._cl_device)
+    stream = device._stream
+    kernel = programs.uncounted_kernel(
+        device, "probe", environment.get_template("probe.cl.j2").render()
+    )
+    result = np.zeros(4, np.int32)
+    with stream.errors():
+        cl = driver.opencl()
+        buffer = cl.Buffer(stream.context, cl.mem_flags.READ_WRITE, result.nbytes)
+        kernel.set_arg(0, buffer)
+        stream.launch(kernel, (4,), (1,), 0)
+        stream.read(buffer, 0, result)
+    if result.tolist() != [1, 4, 7, 10]:
+        raise DeviceError(f"a test kernel gave the wrong values {result.tolist()}")
+
+
+def _matching(spec: str | int) -> list[Device]:
+    found = devices()
+    text = str(spec).strip().lower()
+    if match := re.fullmatch(r"(?:(gpu|cpu|accelerator):)?(\d+)", text):
+        of_kind = [device for device in found if match[1] in (None, device.kind)]
+        return of_kind[int(match[2]) :][:1]
+    if text in ("gpu", "cpu", "accelerator"):
+        return [device for device in found if device.kind == text]
+    return [device for device in found if text in f"{device.name}\n{device.platform}".lower()]
+
+
+def _first_working(spec: str | int) -> Device:
+    candidates = _matching(spec)
+    for device in candidates:
+        if fault(device) is None:
+            return device
+    if candidates:
+        faults = "".join(f"  {device.name}: {fault(device)}\n" for device in candidates)
+        raise DeviceError(f"no device can run a kernel:\n{faults}{driver.INSTALL_HINT}")
+    if not devices():
+        raise DeviceError(f"no OpenCL device was found. {driver.INSTALL_HINT}")
+    listing = ", ".join(f"{i}: {device.name} ({device.kind})" for i, device in enumerate(devices()))
+    raise DeviceError(f"no device matches {spec!r}; the devices are {listing}")
+
+
+def get_device(spec: DeviceLike = None) -> Device:
+    """The device for `spec`: None (the default), "gpu", "cpu", "gpu:1", an index, or part of a
+    name. Of several that match, it is the first that really builds and runs a kernel."""
+    global _default
+    if spec is None:
+        device = _current.get() or _default
+        if device is None:
+            device = _default = _first_working(os.environ.get("XLK_DEVICE", ""))
+        return device
+    if isinstance(spec, Device):
+        return spec
+    if isinstance(spec, bool) or not isinstance(spec, str | int | np.integer):
+        raise TypeError(f"a device is a Device, a string or an index, not {spec!r}")
+    return _first_working(spec)
+
+
+def set_default_device(spec: DeviceLike) -> None:
+    """Sets the default device of the whole process. None restores the automatic choice."""
+    global _default
+    _default = None if spec is None else get_device(spec)
+
+
+@contextmanager
+def use_device(spec: DeviceLike) -> Iterator[Device]:
+    """Makes a device the default inside the block, for the calling thread."""
+    device = get_device(spec)
+    token = _current.set(device)
+    try:
+        yield device
+    finally:
+        _current.reset(token)
+
+
+def synchronize(device: DeviceLike = None) -> None:
+    """Waits until the device has finished all the work given to it."""
+    get_device(device)._stream.finish()
+
+
+def memory_info(device: DeviceLike = None) -> MemoryInfo:
+    """The device's `live_bytes`, `pooled_bytes`, `peak_bytes` and `allocations`."""
+    return get_device(device)._stream.pool.info()
+
+
+def release_memory(device: DeviceLike = None) -> None:
+    """Gives the pool's idle buffers back to the driver, and starts `peak_bytes` afresh."""
+    stream = get_device(device)._stream
+    stream.finish()
+    stream.pool.release()

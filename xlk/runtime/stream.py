@@ -1,0 +1,158 @@
+"""A device's command queue: launches, copies, and waits that Ctrl-C can interrupt."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from xlk.errors import DeviceError, Error, OutOfMemoryError
+from xlk.runtime import driver
+from xlk.runtime.pool import Pool, is_out_of_memory
+
+# Queued work of up to this cost is waited for inside the driver, which wakes soonest but is deaf
+# to signals. More is polled.
+_SHORT_WORK = 2**27
+# A caller may run at most two batches of launches ahead, or the driver's memory grows unbounded.
+_BATCH = 256
+# A host array of up to this size is staged, so that uploading it does not drain the queue.
+_STAGED_BYTES = 65536
+
+_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+
+
+class Stream:
+    """Hold `lock` from setting a kernel's arguments until it is enqueued: kernels are shared."""
+
+    def __init__(self, queue: Any) -> None:
+        self._cl = cl = driver.opencl()
+        self.queue, self.context = queue, queue.context
+        self.lock: AbstractContextManager[Any] = threading.RLock()
+        self.pool = Pool(self.context, queue.device, self.finish)
+        self._enqueue = cl.enqueue_nd_range_kernel
+        # Other drivers may hold commands back until they are flushed.
+        self._flushes = not driver.is_pocl(queue.device)
+        self._cost, self._count = 0.0, 0
+        self._milestone: Any = None
+        self._staged: deque[Any] = deque()
+        self._timed_queue: Any = None
+        _streams.add(self)
+
+    def launch(
+        self, kernel: Any, grid: tuple[int, ...], local: tuple[int, ...], cost: float
+    ) -> None:
+        event = self._enqueue(self.queue, kernel, grid, local)
+        if self._flushes:
+            self.queue.flush()
+        self._cost += cost
+        self._count += 1
+        if not self._count % _BATCH:
+            earlier, self._milestone = self._milestone, event
+            if earlier is not None:
+                self._wait(earlier)
+
+    def launch_timed(self, kernel: Any, grid: tuple[int, ...], local: tuple[int, ...]) -> float:
+        """Runs a kernel alone, and gives its seconds by the device's clock."""
+        if self._timed_queue is None:
+            timed = self._cl.command_queue_properties.PROFILING_ENABLE
+            self._timed_queue = self._cl.CommandQueue(self.context, self.queue.device, timed)
+        self.finish()
+        event = self._enqueue(self._timed_queue, kernel, grid, local)
+        event.wait()
+        return float(event.profile.end - event.profile.start) * 1e-9
+
+    def write(self, buffer: Any, offset: int, data: np.ndarray[Any, Any]) -> None:
+        """Uploads contiguous bytes. The caller may change `data` as soon as this returns."""
+        if data.nbytes > _STAGED_BYTES:
+            self._copy(buffer, data, dst_offset=offset)
+            return
+        with self.lock, self.errors():
+            # Each event keeps its host array alive, and waits for the copy if it is dropped.
+            staged = self._staged
+            while staged and (len(staged) >= _BATCH or staged[0].command_execution_status <= 0):
+                staged.popleft()
+            copy = self._cl.enqueue_copy
+            staged.append(
+                copy(self.queue, buffer, data.copy(), dst_offset=offset, is_blocking=False)
+            )
+
+    def read(self, buffer: Any, offset: int, data: np.ndarray[Any, Any]) -> None:
+        self._copy(data, buffer, src_offset=offset)
+
+    def finish(self) -> None:
+        with self.errors():
+            self._settle()
+            self.queue.finish()
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except self._cl.Error as error:
+            raise translate(error) from error
+
+    def _copy(self, destination: Any, source: Any, **offset: int) -> None:
+        with self.errors():
+            self._settle()
+            self._cl.enqueue_copy(self.queue, destination, source, **offset)
+
+    def _settle(self) -> None:
+        """Comes before a blocking call, and leaves only short work for that call to wait for."""
+        with self.lock:
+            cost = self._cost
+            marker = self._cl.enqueue_marker(self.queue) if cost > _SHORT_WORK else None
+            count = self._count
+        if marker is not None:
+            self._wait(marker)
+        if count == self._count:
+            self._cost = 0.0
+
+    def _wait(self, event: Any) -> None:
+        if self._cost > _SHORT_WORK:
+            self.queue.flush()
+            start = time.perf_counter()
+            while event.command_execution_status > 0:
+                time.sleep(min(0.01, (time.perf_counter() - start) / 64))
+        event.wait()
+
+
+def translate(error: Any) -> Error:
+    """xlk's exception for one of pyopencl's."""
+    if is_out_of_memory(error):
+        return OutOfMemoryError(f"the device is out of memory: {error}")
+    return DeviceError(f"the OpenCL driver failed: {error}")
+
+
+class _Forked(AbstractContextManager[None]):
+    """Takes a lock's place in a forked child, so the fast path needs no check of its own."""
+
+    def __enter__(self) -> None:
+        raise DeviceError(driver.FORK_MESSAGE)
+
+    def __exit__(self, *details: object) -> None:
+        pass
+
+
+def _refuse_in_child() -> None:
+    for stream in _streams:
+        stream.lock = _Forked()
+
+
+@atexit.register
+def finish_all() -> None:
+    """A driver may crash if the process exits with work queued."""
+    for stream in list(_streams):
+        with suppress(Error):
+            stream.finish()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_refuse_in_child)

@@ -1,0 +1,43 @@
+"""What code generation knows about a device, as plain data, so that plans need no driver."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from xlk.dtypes import DType, compute_dtype, float64
+from xlk.errors import OutOfMemoryError
+from xlk.layout import Layout
+
+
+@dataclass(frozen=True)
+class Target:
+    schedule: Literal["cpu", "gpu"]  # the family of schedules, which XLK_SCHEDULE can force
+    is_cpu: bool = True  # what the hardware really is
+    compute_units: int = 2
+    vector_width: int = 8  # float32 lanes in a CPU register: 4, 8 or 16
+    max_group: int = 256  # a power of two, at most 256
+    local_memory: int = 32768  # bytes, at most 32 KiB
+    fp64: bool = True
+    max_allocation: int = 2**33
+
+    @property
+    def inline_math(self) -> bool:
+        """Whether to use xlk's own maths: a call to a scalar built-in stops a loop vectorising."""
+        return self.is_cpu and self.schedule == "cpu"
+
+    def lanes(self, dtype: DType) -> int:
+        """The width of the OpenCL vector of `dtype`'s compute type that fills a CPU register."""
+        return min(16, self.vector_width * 4 // compute_dtype(dtype).itemsize)
+
+    def check_dtype(self, dtype: DType) -> None:
+        if dtype == float64 and not self.fp64:
+            raise TypeError("this device has no float64 (cl_khr_fp64); use float32")
+
+    def check_allocation(self, layout: Layout) -> None:
+        self.check_dtype(layout.dtype)
+        if layout.nbytes > self.max_allocation:
+            raise OutOfMemoryError(
+                f"{layout.dtype} {layout.shape} takes {layout.nbytes:,} bytes; "
+                f"the device's largest allocation is {self.max_allocation:,}"
+            )
