@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from xlk import functions, nn
+from xlk import functions, nn, quant
 from xlk.dtypes import (
     bfloat16,
     float8_e4m3fn,
@@ -20,13 +20,16 @@ from xlk.dtypes import (
 )
 from xlk.dtypes import bool_ as bool
 from xlk.errors import CompileError, DeviceError, Error, OutOfMemoryError
-from xlk.functions import casting, creation, custom, elementwise, host, subscript, views
+from xlk.functions import casting, creation, custom, elementwise, host, products, reductions, subscript, views
 from xlk.functions.casting import *
 from xlk.functions.creation import *
 from xlk.functions.custom import *
 from xlk.functions.elementwise import *
 from xlk.functions.host import *
+from xlk.functions.products import *
+from xlk.functions.reductions import *
 from xlk.functions.views import *
+from xlk.quant import *
 from xlk.runtime.device import Device
 from xlk.runtime.op_cache import cache_info, clear_cache
 from xlk.runtime.profiler import profile
@@ -60,3 +63,6 @@ __all__ += custom.__all__
 __all__ += elementwise.__all__
 __all__ += host.__all__
 __all__ += views.__all__
+__all__ += products.__all__
+__all__ += quant.__all__
+__all__ += reductions.__all__

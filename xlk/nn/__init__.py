@@ -1,3 +1,17 @@
 """Neural-network functions and layers, with the names of `torch.nn.functional`."""
 
+from xlk.nn import activations, attention, layers, norms, pooling, qlinear
+from xlk.nn.activations import *
+from xlk.nn.attention import *
+from xlk.nn.layers import *
+from xlk.nn.norms import *
+from xlk.nn.pooling import *
+from xlk.nn.qlinear import *
+
 __all__: list[str] = []
+__all__ += activations.__all__
+__all__ += attention.__all__
+__all__ += layers.__all__
+__all__ += norms.__all__
+__all__ += pooling.__all__
+__all__ += qlinear.__all__
