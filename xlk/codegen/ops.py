@@ -68,6 +68,15 @@ OPS: dict[str, Op] = {
     "bitwise_invert": Op(rules.promoted, None, "~{0}", "!{0}"),
     "bitwise_left_shift": Op(rules.numeric, None, _library("shift_left", 2)),
     "bitwise_right_shift": Op(rules.numeric, None, _library("shift_right", 2)),
+    "clip": _everywhere(rules.promoted, "xlk_minimum_{T}(xlk_maximum_{T}({0}, {1}), {2})"),
+    "relu": _everywhere(rules.promoted, "{0} < 0 ? 0 : {0}"),
+    "leaky_relu": Op(rules.parameterised, "{0} > 0 ? {0} : {0} * {1}"),
+    "elu": Op(rules.parameterised, _library("elu", 2)),
+    "softplus": Op(rules.parameterised, _library("softplus", 3)),
+    **{
+        name: Op(rules.floating, _library(name))
+        for name in "gelu gelu_tanh hardsigmoid hardswish mish sigmoid silu softsign".split()
+    },
 }
 
 

@@ -35,6 +35,13 @@ def floating(operands: Sequence[Expression]) -> Typed:
     return computed_in(operands, dtypes.to_float(common_dtype(operands)))
 
 
+def parameterised(operands: Sequence[Expression]) -> Typed:
+    """As `floating` for the first operand. The rest are parameters: they have no say in the dtype,
+    and are not rounded to a narrow float."""
+    (x,), dtype = floating(operands[:1])
+    return (x, *(cast(p, dtypes.compute_dtype(dtype)) for p in operands[1:])), dtype
+
+
 def selected(operands: Sequence[Expression]) -> Typed:
     """A condition, then values."""
     values, dtype = promoted(operands[1:])

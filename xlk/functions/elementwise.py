@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Protocol
 
+import numpy as np
+
+from xlk import dtypes
 from xlk.codegen import ops
 from xlk.dispatch import TensorLike, apply
 from xlk.plans.elementwise import plan_map
@@ -11,7 +14,7 @@ from xlk.tensor import Tensor
 
 __all__ = [
     "abs", "add", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or",
-    "bitwise_right_shift", "bitwise_xor", "div", "divide", "equal", "exp", "floor_divide",
+    "bitwise_right_shift", "bitwise_xor", "clip", "div", "divide", "equal", "exp", "floor_divide",
     "greater", "greater_equal", "less", "less_equal", "max_", "maximum", "min_", "minimum", "mul",
     "multiply", "negative", "not_equal", "positive", "pow", "remainder", "sqrt", "square", "sub",
     "subtract", "tanh", "where",
@@ -26,6 +29,11 @@ class Binary(Protocol):
     def __call__(
         self, x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None
     ) -> Tensor: ...
+
+
+def map_op(name: str, *operands: TensorLike, out: Tensor | None, row: str | None = None) -> Tensor:
+    """The public function `name`, which is the op table's `row` of the same name by default."""
+    return apply(name, plan_map, operands, (ops.call, row or name), out)
 
 
 def unary(name: str, doc: str) -> Unary:
@@ -87,3 +95,21 @@ def where(
 ) -> Tensor:
     """x1 where `condition` is true, and x2 elsewhere."""
     return apply("where", plan_map, (condition, x1, x2), (ops.call, "where"), out)
+
+
+def clip(
+    x: TensorLike, /, min: TensorLike = None, max: TensorLike = None, *, out: Tensor | None = None
+) -> Tensor:
+    """x, raised to `min` and then lowered to `max`. Either may be None. NaN passes through."""
+    dtype = getattr(x, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtypes.is_integer(dtype):
+        lowest, highest = dtypes.finite_range(dtype)
+        min = lowest if type(min) is int and min < lowest else min
+        max = highest if type(max) is int and max > highest else max
+    if min is None and max is None:
+        return map_op("clip", x, out=out, row="positive")
+    if min is None:
+        return map_op("clip", x, max, out=out, row="minimum")
+    if max is None:
+        return map_op("clip", x, min, out=out, row="maximum")
+    return map_op("clip", x, min, max, out=out)
