@@ -1,0 +1,120 @@
+"""How a product's kernels read an operand.
+
+Both operands are seen alike, as `[batch..., k, j]`: `k` is the index that is summed over, and `j` is
+the result's row for the left operand and its column for the right one.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from xlk.codegen.ctype import CType
+from xlk.codegen.hooks import Index, Operand
+from xlk.codegen.kernel import Kernel
+from xlk.codegen.view import View
+from xlk.dtypes import DType
+
+CACHE_LINE = 64  # bytes
+
+
+class Loader(ABC):
+    """Writes the C that reads an operand, whatever form it is stored in."""
+
+    type: CType  # of the values that it gives
+    along_k: bool  # the direction in which neighbours are cheap to read: k, or else j
+    run: int = 4  # the neighbours that a GPU work-item fetches at once: 4 or 8
+    is_packed: bool = False  # whether memory already holds the CPU's panels
+
+    @abstractmethod
+    def vload(
+        self, width: int, batch: Sequence[Index], k: Index, j: Index, count: Index | None = None
+    ) -> str:
+        """An expression for `width` neighbours from `(k, j)` on, of which `count` exist."""
+
+    def fill_panel(
+        self,
+        kernel: Kernel,
+        panel: str,
+        width: int,
+        batch: Sequence[Index],
+        k: str,
+        depth: str,
+        j: str,
+        count: str,
+    ) -> str:
+        """Statements that set `panel[i * width + c]` to element `(k + i, j + c)`, for each `i`
+        below `depth` and `c` below `count`. The other columns get any finite value."""
+        lanes = kernel.target.lanes(self.type.dtype)
+        names = {"panel": panel, "batch": batch, "k": k, "depth": depth, "j": j, "count": count}
+        return kernel.render("gemm/panel.cl.j2", source=self, width=width, lanes=lanes, **names)
+
+    def prefetch(self, batch: Sequence[Index], k: str, depth: str, j: str, width: int) -> str:
+        """Statements that prefetch `depth` rows of a panel; the next call asks for those below."""
+        return ""
+
+
+MakeLoader: TypeAlias = Callable[[Kernel, DType], Loader]
+
+
+def is_along_k(view: View) -> bool:
+    """Whether `[..., k, j]` is better walked along k."""
+    (depth, extent), (k_stride, j_stride) = view.shape[-2:], view.strides[-2:]
+    if 1 in (depth, extent):
+        return extent == 1
+    return 0 < abs(k_stride) < abs(j_stride) or j_stride == 0
+
+
+class StridedLoader(Loader):
+    """A tensor with any strides, read in place."""
+
+    def __init__(self, operand: Operand, along_k: bool) -> None:
+        self.operand, self.type, self.along_k = operand, operand.type, along_k
+
+    def vload(
+        self, width: int, batch: Sequence[Index], k: Index, j: Index, count: Index | None = None
+    ) -> str:
+        axis = -2 if self.along_k else -1
+        return self.operand.vload(width, *batch, k, j, axis=axis, count=count)
+
+    def prefetch(self, batch: Sequence[Index], k: str, depth: str, j: str, width: int) -> str:
+        if not self.operand.is_unit(-2 if self.along_k else -1):
+            return ""
+        line = CACHE_LINE // self.operand.dtype.itemsize
+        if self.along_k:
+            rows = f"xlk_index i = ({k} + {line - 1}) & -{line}; i < {k} + {depth}; i += {line}"
+            columns = f"int c = 0; c < {width}; c++"
+        else:
+            rows = f"xlk_index i = {k}; i < {k} + {depth}; i++"
+            columns = f"int c = 0; c < {width}; c += {line}"
+        address = self.operand.pointer(*batch, "i", f"{j} + c")
+        return f"for ({rows}) for ({columns}) {_prefetch(address)}"
+
+
+class PackedLoader(Loader):
+    """A layer's weights as the CPU's panels: `[panel, k, column in the panel]`."""
+
+    along_k = False
+    is_packed = True
+
+    def __init__(self, operand: Operand) -> None:
+        self.operand, self.type, self._width = operand, operand.type, operand.shape[-1]
+
+    def vload(
+        self, width: int, batch: Sequence[Index], k: Index, j: Index, count: Index | None = None
+    ) -> str:
+        return self.panel_load(width, j, k, f"({j}) % {self._width}")
+
+    def panel_load(self, width: int, j: Index, k: Index, column: Index) -> str:
+        """A vector from row `k` of the panel that holds column `j`."""
+        return self.operand.vload(width, f"({j}) / {self._width}", k, column)
+
+    def prefetch(self, batch: Sequence[Index], k: str, depth: str, j: str, width: int) -> str:
+        line = CACHE_LINE // self.operand.dtype.itemsize
+        address = self.operand.pointer(f"({j}) / {width}", k, "c")
+        return f"for (int c = 0; c < {depth} * {width}; c += {line}) {_prefetch(address)}"
+
+
+def _prefetch(address: str) -> str:
+    return f"xlk_prefetch_uchar((__global const uchar *){address});"
