@@ -2,25 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
+from xlk import dtypes
 from xlk.codegen import library
+from xlk.codegen.ctype import CType
 from xlk.codegen.kernel import Kernel
+from xlk.target import Target
 
-_ARITY = {
+_PREDICATES = ("isfinite", "isinf", "isnan", "signbit")
+_FLOAT_ARITY = {
     **dict.fromkeys(
-        "acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp10 exp2 expm1 fabs "
-        "floor log log10 log1p log2 rint round rsqrt sign sin sinh sqrt tan tanh trunc".split(),
+        "acos acosh asin asinh atan atanh cbrt ceil cos cosh degrees erf erfc exp exp10 exp2 expm1 "
+        "fabs floor log log10 log1p log2 radians rint round rsqrt sign sin sinh sqrt tan tanh "
+        "trunc".split(),
         1,
     ),
-    **dict.fromkeys("atan2 copysign fmax fmin fmod hypot max min pow powr step".split(), 2),
+    **dict.fromkeys(_PREDICATES, 1),
+    **dict.fromkeys("atan2 copysign fdim fmax fmin fmod hypot max min pow powr step".split(), 2),
     **dict.fromkeys("clamp mad mix smoothstep".split(), 3),
 }
+_INTEGER_ARITY = {"abs": 1, "max": 2, "min": 2, "clamp": 3}
+
+
+@dataclass(frozen=True)
+class Overload:
+    """The built-in `name` for one type, as a call to the library function `inline`."""
+
+    name: str
+    inline: str
+    type: CType
+    arity: int
+    result: CType
 
 
 def define_overloads(kernel: Kernel, words: Collection[str]) -> None:
-    """Overloads, for float, each built-in among `words` that the library has inline."""
-    used = sorted(_ARITY.keys() & set(words))
-    functions = {name: _ARITY[name] for name in used if library.is_inlined(name, kernel.target)}
-    if functions:
-        kernel.define(kernel.render("overloads.cl.j2", functions=functions))
+    """Overloads each built-in among `words` that the library has inline."""
+    overloads = [found for word in sorted(words) for found in _overloads(word, kernel.target)]
+    if overloads:
+        kernel.define(kernel.render("overloads.cl.j2", overloads=overloads))
+
+
+def _overloads(word: str, target: Target) -> Iterator[Overload]:
+    # On a CPU the quick, rough forms would be calls, and slower than the accurate ones.
+    name = word.removeprefix("native_").removeprefix("half_")
+    if name in _FLOAT_ARITY and library.is_inlined(name, target):
+        t = CType(dtypes.float32)
+        yield Overload(word, name, t, _FLOAT_ARITY[name], t.signed if name in _PREDICATES else t)
+    if word in _INTEGER_ARITY and target.inline_math:
+        for t in map(CType, dtypes.SIGNED + dtypes.UNSIGNED):
+            yield Overload(word, word, t, _INTEGER_ARITY[word], t.unsigned if word == "abs" else t)

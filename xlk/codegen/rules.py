@@ -42,6 +42,14 @@ def parameterised(operands: Sequence[Expression]) -> Typed:
     return (x, *(cast(p, dtypes.compute_dtype(dtype)) for p in operands[1:])), dtype
 
 
+def tested(operands: Sequence[Expression]) -> Typed:
+    return promoted(operands)[0], dtypes.bool_
+
+
+def logical(operands: Sequence[Expression]) -> Typed:
+    return tuple(cast(x, dtypes.bool_) for x in operands), dtypes.bool_
+
+
 def selected(operands: Sequence[Expression]) -> Typed:
     """A condition, then values."""
     values, dtype = promoted(operands[1:])
