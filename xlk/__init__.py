@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from xlk import functions, nn, quant
+from xlk import functions, nn, quant, random
 from xlk.dtypes import (
     bfloat16,
     float8_e4m3fn,
@@ -20,12 +20,30 @@ from xlk.dtypes import (
 )
 from xlk.dtypes import bool_ as bool
 from xlk.errors import CompileError, DeviceError, Error, OutOfMemoryError
-from xlk.functions import casting, creation, custom, elementwise, host, products, reductions, subscript, views
+from xlk.functions import (
+    assembly,
+    casting,
+    creation,
+    custom,
+    elementwise,
+    host,
+    indexing,
+    inspection,
+    interop,
+    products,
+    reductions,
+    subscript,
+    views,
+)
+from xlk.functions.assembly import *
 from xlk.functions.casting import *
 from xlk.functions.creation import *
 from xlk.functions.custom import *
 from xlk.functions.elementwise import *
 from xlk.functions.host import *
+from xlk.functions.indexing import *
+from xlk.functions.inspection import *
+from xlk.functions.interop import *
 from xlk.functions.products import *
 from xlk.functions.reductions import *
 from xlk.functions.views import *
@@ -47,6 +65,8 @@ from xlk.tensor import Tensor
 
 __version__ = "0.1.0"
 __array_api_version__ = "2024.12"
+__array_namespace_info__ = inspection.NamespaceInfo
+_unpickle = interop._unpickle
 
 newaxis = None
 
@@ -54,9 +74,13 @@ __all__ = [
     "CompileError", "Device", "DeviceError", "Error", "OutOfMemoryError", "Tensor", "bfloat16",
     "bool", "cache_info", "clear_cache", "devices", "e", "float8_e4m3fn", "float16", "float32",
     "float64", "get_device", "inf", "int8", "int16", "int32", "int64", "memory_info", "nan",
-    "newaxis", "nn", "no_compile", "pi", "profile", "release_memory", "set_default_device",
-    "synchronize", "uint8", "uint16", "uint32", "uint64", "use_device",
+    "newaxis", "nn", "no_compile", "pi", "profile", "random", "release_memory",
+    "set_default_device", "synchronize", "uint8", "uint16", "uint32", "uint64", "use_device",
 ]  # fmt: skip
+__all__ += assembly.__all__
+__all__ += indexing.__all__
+__all__ += inspection.__all__
+__all__ += interop.__all__
 __all__ += casting.__all__
 __all__ += creation.__all__
 __all__ += custom.__all__

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
 
@@ -202,7 +203,7 @@ def as_tensors(*operands: TensorLike) -> list[Tensor]:
 
 def host_array(obj: Any, dtype: DType | None = None) -> HostArray:
     """A NumPy array of a supported dtype. `dtype` applies to Python data, which has none."""
-    if type(obj).__module__.startswith("torch"):
+    if is_torch(obj):
         obj = _from_torch(obj)
     if obj is None:
         raise TypeError("None is not an operand")
@@ -223,14 +224,20 @@ def _holds_arrays(items: Sequence[Any]) -> bool:
     return hasattr(first, "__array__") and not isinstance(first, np.generic)
 
 
+def is_torch(obj: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(obj, torch.Tensor)
+
+
 def _from_torch(tensor: Any) -> Any:
     """NumPy has no bfloat16 or float8 of its own, so torch cannot hand those over."""
     tensor = tensor.detach()
     name = str(tensor.dtype).removeprefix("torch.")
     if name not in ("bfloat16", "float8_e4m3fn"):
         return tensor.numpy()
-    carrier = tensor.new_empty(0).short() if name == "bfloat16" else tensor.new_empty(0).byte()
-    return tensor.view(carrier.dtype).numpy().view(dtypes.as_dtype(name))
+    torch = sys.modules["torch"]
+    bits = tensor.view(torch.int16 if name == "bfloat16" else torch.uint8)
+    return bits.numpy().view(dtypes.as_dtype(name))
 
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike, device: Device) -> Tensor:
@@ -268,6 +275,23 @@ def copy(x: Tensor, out: Tensor | None = None) -> Tensor:
     return apply("copy", plan_copy, (x,), (), out)
 
 
+def assignable(value: TensorLike, destination: Tensor) -> Any:
+    """`value` as a Tensor, a scalar, or a host array that the destination's device can hold."""
+    if isinstance(value, Tensor) or describe_scalar(value):
+        return value
+    return holdable(host_array(value, destination.dtype), destination.dtype, destination.device)
+
+
+def holdable(array: HostArray, dtype: DType, device: Device) -> HostArray:
+    """Narrows float64 data on the host if it is bound for float32, or the device lacks float64."""
+    if array.dtype == dtypes.float64 != dtype and (
+        dtype == dtypes.float32 or not device._target.fp64
+    ):
+        with np.errstate(over="ignore"):
+            return array.astype(dtypes.float32)
+    return array
+
+
 def assign(destination: Tensor, value: TensorLike) -> None:
     """`destination[...] = value`. A matching host array is uploaded straight into place."""
     layout = destination._layout
@@ -277,10 +301,8 @@ def assign(destination: Tensor, value: TensorLike) -> None:
             return
     elif describe_scalar(value) is None:
         with naming("assign"):
-            value = host_array(value, layout.dtype)
+            value = assignable(value, destination)
         if layout.is_contiguous and (value.shape, value.dtype) == (layout.shape, layout.dtype):
             write(destination, value)
             return
-        if value.dtype == dtypes.float64 and not destination._device._target.fp64:
-            value = value.astype(dtypes.float32)
     apply("assign", plan_assign, (value,), (), destination)

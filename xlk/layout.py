@@ -159,6 +159,11 @@ def expand_ellipsis(key: tuple[Any, ...], shape: Shape) -> tuple[Any, ...]:
     return (*key[:at], *[slice(None)] * (len(shape) - used), *key[at + 1 :])
 
 
+def along(axis: int, item: slice | int | None) -> tuple[slice | int | None, ...]:
+    """The key that applies `item` to one axis."""
+    return (*[slice(None)] * axis, item)
+
+
 def check_index(item: Any, axis: int, extent: int) -> int:
     """A host index, counted from the start."""
     try:

@@ -118,6 +118,10 @@ class Kernel:
         finish = self._finish(name, view, dtype, epilogue) if epilogue else None
         return Operand(self._arguments, name, view, fixed, dtype, writable=True, finish=finish)
 
+    def reaches(self, view: View) -> None:
+        """Widens `xlk_index` for a view that is addressed without a hook of its own."""
+        self._views.append(view)
+
     def size(self, name: str, value: int) -> str:
         """A run-time integer, as a C constant called `name`."""
         return self._arguments.size(name, value)

@@ -37,11 +37,7 @@ def asarray(
         data = dispatch.host_array(obj, dtype)
         if dtype is None:
             return dispatch.upload(data, where)
-        if data.dtype == dtypes.float64 != dtype and (
-            dtype == dtypes.float32 or not where._target.fp64
-        ):
-            with np.errstate(over="ignore"):
-                data = data.astype(dtypes.float32)
+        data = dispatch.holdable(data, dtype, where)
         return astype(dispatch.upload(data, where), dtype, copy=False)
 
 

@@ -4,13 +4,142 @@ from __future__ import annotations
 
 from typing import Any
 
-from xlk import dispatch
+import numpy as np
+
+from xlk import dispatch, dtypes
+from xlk.codegen import expression as ex
+from xlk.codegen import ops
+from xlk.dispatch import apply
+from xlk.errors import naming
+from xlk.functions.indexing import checked_indices
+from xlk.layout import Shape, expand_ellipsis
+from xlk.plans.elementwise import plan_map
+from xlk.plans.indexing import plan_get, plan_set
 from xlk.tensor import Tensor
+
+_BASIC = frozenset((int, slice, type(None), type(Ellipsis)))
+
+
+def _is_array(item: Any) -> bool:
+    return isinstance(item, Tensor | np.ndarray)
+
+
+def _is_mask(item: Any) -> bool:
+    return _is_array(item) and item.dtype == dtypes.bool_
+
+
+def _items(key: Any) -> tuple[Any, ...]:
+    """The key as a tuple, with lists and other array-likes as NumPy arrays."""
+    items = key if isinstance(key, tuple) else (key,)
+    if _BASIC.issuperset(map(type, items)):
+        return items
+    if any(isinstance(item, bool | np.bool_) for item in items):
+        raise IndexError("True and False are not indices")
+    return tuple(
+        dispatch.host_array(item)
+        if isinstance(item, list | tuple | range)
+        or (hasattr(item, "__array__") and not isinstance(item, Tensor | np.generic))
+        else item
+        for item in items
+    )
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
-    return x._view(*x._layout.index(key))
+    items = _items(key)
+    if not any(map(_is_array, items)):
+        return x._view(*x._layout.index(items))
+    with naming("indexing"):
+        view, indices, axes, place = _advanced(x, items)
+        return apply("indexing", plan_get, (view, *indices), (axes, place))
 
 
 def set_item(x: Tensor, key: Any, value: Any) -> None:
-    dispatch.assign(get_item(x, key), value)
+    items = _items(key)
+    arrays = [item for item in items if _is_array(item)]
+    if not arrays:
+        dispatch.assign(x._view(*x._layout.index(items)), value)
+        return
+    with naming("assign"):
+        value = dispatch.assignable(value, x)
+        if len(arrays) == 1 and _is_mask(arrays[0]) and _set_where(x, items, arrays[0], value):
+            return
+        view, indices, axes, place = _advanced(x, items)
+        if getattr(value, "size", 1) > 1 and not any(isinstance(i, Tensor) for i in indices):
+            indices = _keep_last(indices, tuple(view.shape[axis] for axis in axes))
+        apply("assign", plan_set, (value, *indices), (axes, place), view)
+
+
+def _basic_part(x: Tensor, items: tuple[Any, ...]) -> tuple[Tensor, list[int], int]:
+    """Applies all but the arrays. Gives that view, the first axis of each array in it, and where
+    NumPy puts the arrays' axes: in their place if they and any integers stand together."""
+    advanced = [i for i, item in enumerate(items) if type(item) not in _BASIC - {int}]
+    together = advanced[-1] - advanced[0] < len(advanced)
+    # A mask stands for as many axes as it has.
+    each = [copy for item in items for copy in [item] * (item.ndim if _is_mask(item) else 1)]
+    key, axes, place, axis = [], [], None, 0
+    for item in expand_ellipsis(tuple(each), x.shape):
+        if type(item) not in _BASIC - {int} and place is None:
+            place = axis
+        if _is_array(item):
+            axes.append(axis)
+        key.append(slice(None) if _is_array(item) else item)
+        axis += item is None or isinstance(key[-1], slice)
+    return x._view(*x._layout.index(tuple(key))), axes, (place or 0) if together else 0
+
+
+def _check_mask(mask: Any, view: Tensor, axes: list[int]) -> None:
+    extents = tuple(view.shape[axis] for axis in axes)
+    if mask.shape != extents:
+        raise IndexError(f"a mask of shape {mask.shape} does not match the axes {extents}")
+
+
+def _advanced(x: Tensor, items: tuple[Any, ...]) -> tuple[Tensor, list[Any], Shape, int]:
+    view, axes, place = _basic_part(x, items)
+    indices: list[Any] = []
+    for item in filter(_is_array, items):
+        if not _is_mask(item):
+            axis = axes[len(indices)]
+            indices.append(checked_indices(item, axis, view.shape[axis]))
+        elif isinstance(item, Tensor) or not item.ndim:
+            raise IndexError(
+                "with a mask on the device, the shape would depend on the data; use xlk.where, "
+                "assign one value to all the masked places, or index with mask.numpy()"
+            )
+        else:
+            _check_mask(item, view, axes[len(indices) :][: item.ndim])
+            indices += np.nonzero(item)
+    return view, indices, tuple(axes), place
+
+
+def _masked(mask: ex.Expression, value: ex.Expression, old: ex.Expression) -> ex.Expression:
+    return ops.call("where", mask, ex.cast(value, old.dtype), old)
+
+
+def _set_where(x: Tensor, items: tuple[Any, ...], mask: Any, value: Any) -> bool:
+    """Assigns by selection, unless the value differs between the masked places."""
+    view, axes, place = _basic_part(x, items)
+    _check_mask(mask, view, axes)
+    trailing = view.ndim - axes[-1] - 1 if axes else view.ndim
+    shape = getattr(value, "shape", ())
+    if shape and (len(shape) > trailing or place != next(iter(axes), 0)):
+        return False
+    apply("assign", plan_map, (mask[(..., *[None] * trailing)], value, view), (_masked,), view)
+    return True
+
+
+def _keep_last(indices: list[Any], extents: Shape) -> list[Any]:
+    """Sends all but the last of repeated indices out of range, where they write nothing: in NumPy
+    the last value stays, and a kernel's writes have no order."""
+    try:
+        spread = np.broadcast_arrays(*(index.astype(np.int64) for index in indices))
+    except ValueError:
+        return indices  # the plan refuses them
+    if not spread[0].size:
+        return indices
+    flat = np.ravel_multi_index(spread, extents, mode="wrap").reshape(-1)
+    last = flat.size - 1 - np.unique(flat[::-1], return_index=True)[1]
+    if last.size == flat.size:
+        return indices
+    first = np.full(flat.size, extents[0])
+    first[last] = spread[0].reshape(-1)[last]
+    return [first.reshape(spread[0].shape), *indices[1:]]

@@ -10,7 +10,7 @@ from itertools import pairwise
 from xlk import dispatch, layout
 from xlk.dispatch import TensorLike, as_tensor
 from xlk.errors import naming
-from xlk.layout import Axes, Layout, Shape, ShapeLike, as_ints, as_shape
+from xlk.layout import Axes, Layout, Shape, ShapeLike, along, as_ints, as_shape
 from xlk.layout import normalize_axes as axes_of
 from xlk.layout import normalize_axis as axis_of
 from xlk.tensor import Tensor
@@ -20,11 +20,6 @@ __all__ = [
     "matrix_transpose", "moveaxis", "narrow", "permute_dims", "ravel", "reshape", "split",
     "squeeze", "swapaxes", "transpose", "unstack",
 ]  # fmt: skip
-
-
-def along(axis: int, item: slice | int) -> tuple[slice | int, ...]:
-    """The key that applies `item` to one axis."""
-    return (*[slice(None)] * axis, item)
 
 
 @naming("broadcast_shapes")

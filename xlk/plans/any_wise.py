@@ -16,8 +16,8 @@ from xlk.codegen.overloads import define_overloads
 from xlk.codegen.usertext import MAX_TEXT_BYTES, UserText, check_name
 from xlk.codegen.view import View
 from xlk.dtypes import DType, Scalar
-from xlk.layout import Layout, Shape, broadcast_shapes, contiguous_strides, normalize_axis
-from xlk.plans.nest import Nest
+from xlk.layout import Shape, broadcast_shapes, normalize_axis
+from xlk.plans.nest import Nest, counter
 from xlk.plans.plan import Plan
 
 MAX_OPERANDS = 32
@@ -166,16 +166,11 @@ def _fit_out(shape: Shape, outs: list[Shape]) -> Shape:
 
 
 def _counters(text: UserText, shape: Shape) -> list[_Variable]:
-    """`gid` and the coordinates, as operands without memory: axes then merge where they may."""
+    """`gid` and the coordinates, as far as the text uses them."""
     dtype = dtypes.int32 if math.prod(shape) < 2**31 else dtypes.int64
-    strides = {"gid": contiguous_strides(shape)}
-    for axis in range(len(shape)):
-        strides[f"o{axis}"] = tuple(int(other == axis) for other in range(len(shape)))
-    return [
-        _Variable(name, dtype, View(-1, Layout(shape, dtype, walk)))
-        for name, walk in strides.items()
-        if name in text.words
-    ]
+    axes = {"gid": None} | {f"o{axis}": axis for axis in range(len(shape))}
+    used = {name: axis for name, axis in axes.items() if name in text.words}
+    return [_Variable(name, dtype, counter(shape, dtype, axis)) for name, axis in used.items()]
 
 
 def _align(variable: _Variable, shape: Shape, axis: int | None, widest: int) -> None:
@@ -202,20 +197,18 @@ def _emit(
     kernel = plan.kernel()
     kernel.explain, kernel.unbounded = text.explain, text.may_loop
     arrays = outputs[0].channels is not None
-    used = [variable for variable in inputs if variable.name in text.words]
-    nest = Nest(kernel, [v.view for v in (*outputs, *used, *counters)], channels=arrays)
-    results = [kernel.output(v.name, nest[v.view], fixed=nest.fixed(v.view)) for v in outputs]
+    read = [variable for variable in inputs if variable.name in text.words] + counters
+    nest = Nest(kernel, [v.view for v in (*outputs, *read)], channels=arrays)
+    results = [nest.output(v.name, v.view) for v in outputs]
     # One channel that is repeated for the text has more entries than the output's hook can load.
-    repeated = arrays and outputs[0].channels == 1 and any((v.channels or 1) > 1 for v in used)
+    repeated = arrays and outputs[0].channels == 1 and any((v.channels or 1) > 1 for v in read)
     identical = {} if repeated else plan.work_in_place()
     sources: list[Source] = [
         results[identical[v.view.slot]]
         if v.view.slot in identical
         else nest.source(v.name, v.view, v.dtype)
-        for v in used
+        for v in read
     ]
-    sources += [kernel.counter(v.name, nest[v.view], fixed=nest.fixed(v.view)) for v in counters]
-    read = [*used, *counters]
 
     define_overloads(kernel, text.words)
     parameters = [

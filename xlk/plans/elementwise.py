@@ -32,7 +32,7 @@ def emit_map(
     expression = ex.cast(expression, out.dtype)
     kernel = plan.kernel(name)
     nest = Nest(kernel, [out, *views])
-    result = kernel.output("out", nest[out], fixed=nest.fixed(out))
+    result = nest.output("out", out)
     leaves = ex.arguments(expression)
 
     def source(leaf: ex.Arg) -> Source:

@@ -7,11 +7,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from xlk.codegen.hooks import Index, Source
+from xlk.codegen.hooks import Index, Operand, Source
 from xlk.codegen.kernel import SMALL_GRID, Kernel
 from xlk.codegen.view import View
 from xlk.dtypes import DType
-from xlk.layout import ceil_div, merge_axes, round_up
+from xlk.layout import Layout, Shape, ceil_div, merge_axes, round_up
 
 # Extents and strides up to this are written into the source; all others are arguments.
 _SHORT = 4
@@ -21,8 +21,31 @@ _MIN_ITEM = 8192
 _ITEMS_PER_CORE = 64
 _POSITIONS_PER_GPU_ITEM = 4
 _MAX_GPU_GROUPS = 2**16
+# Rows and columns of a tile for transposed operands, and how many such operands get one.
+TILE = {"cpu": (128, 128), "gpu": (32, 32)}
+_MAX_TILES = 3
 
 Statement: TypeAlias = Callable[[list[Index]], str]
+
+
+def counter(shape: Shape, dtype: DType, axis: int | None = None) -> View:
+    """An operand without memory: the flat C-order index, or the coordinate along `axis`.
+
+    As it has strides like any other, axes merge exactly where its values allow.
+    """
+    strides = None if axis is None else tuple(int(a == axis) for a in range(len(shape)))
+    return View(-1, Layout(shape, dtype, strides))
+
+
+class _Tile(Source):
+    """An operand that is read from a transposed copy of the present tile."""
+
+    def __init__(self, operand: Operand, lanes: int) -> None:
+        self.operand, self.lanes = operand, lanes
+        self.name, self.value_dtype = f"xlk_tile_{operand.name}", operand.value_dtype
+
+    def load(self, *index: Index) -> str:
+        return f"{self.name}[r][c]"
 
 
 class Nest:
@@ -42,16 +65,31 @@ class Nest:
         )
         if not shape:  # one position: any stride will do, and these share the usual program
             shape, strides = (1,), [(view.shape[-1] if channels else 1,) for view in views]
-        self.shape = shape
-        self._views = {
-            view: view.restride(shape + view.shape[rank:], walk + view.strides[rank:])
-            for view, walk in zip(views, strides, strict=True)
-        }
         self._long = len(shape) - 1
         self._unrolled = leader.shape[-1] if channels else 1
         while self._long and shape[self._long] <= min(_SHORT, _MAX_UNROLL // self._unrolled):
             self._unrolled *= shape[self._long]
             self._long -= 1
+
+        self._tiles: list[_Tile] = []
+        self._can_tile = self._unrolled == 1 and not channels
+        axes = list(range(len(shape)))
+        if self._can_tile:  # the axis along which a transposed operand lies goes second to last
+            lying = (
+                axis
+                for view, walk in zip(views, strides, strict=True)
+                for axis in axes[:-1]
+                if view.slot >= 0 and _lies_across(shape[axis], walk[axis], walk[-1])
+            )
+            if (across := next(lying, None)) is not None:
+                axes.insert(-1, axes.pop(across))
+        self.shape = tuple(shape[axis] for axis in axes)
+        self._views = {
+            view: view.restride(
+                self.shape + view.shape[rank:], (*(walk[a] for a in axes), *view.strides[rank:])
+            )
+            for view, walk in zip(views, strides, strict=True)
+        }
 
     def __getitem__(self, view: View) -> View:
         return self._views[view]
@@ -59,29 +97,61 @@ class Nest:
     def fixed(self, view: View) -> list[int]:
         """The axes whose strides enter the source, so that the compiler sees the interleaving."""
         view = self[view]
-        block = math.prod(view.shape[self._long + 1 :])
         inner = range(self._long, view.ndim)
-        blocks = {block, *(math.prod(view.shape[axis + 1 :]) for axis in inner)}
+        blocks = {math.prod(view.shape[axis + 1 :]) for axis in inner}
         return [a for a in inner if (s := abs(view.strides[a])) <= _SHORT or s in blocks]
 
     def source(self, name: str, view: View, dtype: DType | None = None) -> Source:
-        return self.kernel.source(name, self[view], dtype, fixed=self.fixed(view))
+        """The hook for a tensor, a host scalar or a `counter`."""
+        kernel, own = self.kernel, self[view]
+        if view.slot < 0:
+            return kernel.counter(name, own, fixed=self.fixed(view))
+        source = kernel.source(name, own, dtype, fixed=self.fixed(view))
+        room = self._can_tile and own.ndim > 1 and len(self._tiles) < _MAX_TILES
+        if room and isinstance(source, Operand) and _lies_across(own.shape[-2], *own.strides[-2:]):
+            self._tiles.append(_Tile(source, kernel.target.lanes(source.value_dtype)))
+            return self._tiles[-1]
+        return source
+
+    def output(self, name: str, view: View) -> Operand:
+        return self.kernel.output(name, self[view], fixed=self.fixed(view))
 
     def launch(self, statement: Statement, *, element_bytes: int) -> None:
         """Runs `statement(index)` at every index. `element_bytes` sizes the CPU's vectors."""
         kernel, target = self.kernel, self.kernel.target
         *outer, length = self.shape[: self._long + 1]
-        total = math.prod(outer) * length
+        rows = outer.pop() if self._tiles else 1
         short = list(itertools.product(*map(range, self.shape[self._long + 1 :])))
-        kernel.size("total", total)
+        height, breadth = TILE[target.schedule]
+        height //= max(1, len(self._tiles)).bit_length() if target.schedule == "cpu" else 1
         body = kernel.render(
-            f"map_{target.schedule}.cl.j2",
+            f"map_{'tiled_' * bool(self._tiles)}{target.schedule}.cl.j2",
             outer=[f"i{axis}" for axis in range(len(outer))],
             extents=[kernel.size(f"n{axis}", extent) for axis, extent in enumerate(outer)],
-            length=kernel.size("n", length) if outer else "total",
+            length=kernel.size("n", length) if outer or self._tiles else "total",
             width=target.vector_width * 4 // element_bytes,
             element=lambda index: "\n".join(statement([*index, *at]) for at in short),
+            tiles=self._tiles,
+            height=height,
+            breadth=breadth,
         )
+        if self._tiles:
+            kernel.size("m", rows)
+            kernel.size("tiles_down", down := ceil_div(rows, height))
+            kernel.size("tiles_across", across := ceil_div(length, breadth))
+            self._launch_tiles(body, math.prod(outer) * down * across)
+        else:
+            kernel.size("total", total := math.prod(outer) * length)
+            self._launch_positions(body, total)
+
+    def _launch_tiles(self, body: str, count: int) -> None:
+        if self.kernel.target.schedule == "cpu":
+            self.kernel.launch_items(body, count)
+        else:
+            self.kernel.launch_groups(body, (count,), (self.kernel.target.max_group,))
+
+    def _launch_positions(self, body: str, total: int) -> None:
+        kernel, target = self.kernel, self.kernel.target
         if target.schedule == "cpu":
             least = 1 if kernel.unbounded else _MIN_ITEM // self._unrolled
             share = ceil_div(total, _ITEMS_PER_CORE * target.compute_units)
@@ -93,3 +163,8 @@ class Nest:
             most = (SMALL_GRID - 1) // local if target.is_cpu else _MAX_GPU_GROUPS
             each = 1 if kernel.unbounded else ceil_div(_POSITIONS_PER_GPU_ITEM, self._unrolled)
             kernel.launch_groups(body, (min(most, ceil_div(total, local * each)),), (local,))
+
+
+def _lies_across(extent: int, stride: int, inner_stride: int) -> bool:
+    """Whether an operand is contiguous along an outer axis, and far from it along the inner one."""
+    return extent > _SHORT and stride == 1 and abs(inner_stride) > _SHORT

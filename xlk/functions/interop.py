@@ -1,0 +1,98 @@
+"""Tensors to and from other libraries, and pickles."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+from xlk import dispatch
+from xlk.dtypes import as_dtype
+from xlk.errors import naming
+from xlk.functions.host import asarray
+from xlk.layout import Layout, Shape
+from xlk.runtime import driver
+from xlk.runtime.device import Device
+from xlk.runtime.pool import Storage
+from xlk.runtime.selection import DeviceLike, get_device
+from xlk.tensor import Tensor, wrap
+
+__all__ = ["from_dlpack", "from_pyopencl"]
+
+# Few libraries can take an OpenCL buffer, so DLPack is given a copy on the host.
+DLPACK_CPU = (1, 0)
+PICKLE_FORMAT = 1
+
+
+def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
+    """A tensor from an object that exports host memory through DLPack. The data is copied."""
+    if isinstance(x, Tensor):
+        return asarray(x, device=device, copy=copy)
+    if not hasattr(x, "__dlpack__"):
+        raise TypeError(f"from_dlpack: {type(x).__name__} has no __dlpack__")
+    if copy is False:
+        raise BufferError("from_dlpack: copy=False, but moving data to the device takes a copy")
+    return asarray(x if dispatch.is_torch(x) else np.from_dlpack(x), device=device)
+
+
+def to_dlpack(x: Tensor, *, stream: Any = None, copy: bool | None = None, **request: Any) -> Any:
+    if copy is False:
+        raise BufferError("__dlpack__: copy=False, but moving data to the host takes a copy")
+    given = {name: value for name, value in request.items() if value is not None}
+    return x.numpy().__dlpack__(stream=stream, **given)
+
+
+@naming("from_pyopencl")
+def from_pyopencl(array: Any) -> Tensor:
+    """A tensor that shares the buffer of a `pyopencl.array.Array`, and runs on its queue."""
+    cl = driver.opencl()
+    if not isinstance(array, importlib.import_module("pyopencl.array").Array):
+        raise TypeError(f"expected a pyopencl.array.Array, not {type(array).__name__}")
+    if array.queue is None:
+        raise ValueError("the array has no queue; give it one with array.with_queue(queue)")
+    device, dtype = Device.from_queue(array.queue), as_dtype(array.dtype)
+    shape = tuple(map(int, array.shape))
+    if not array.size:
+        return dispatch.allocate(shape, dtype, device)
+    if not isinstance(array.base_data, cl.MemoryObjectHolder):
+        raise TypeError("the array is in shared virtual memory, not in a buffer")
+    if any(step % dtype.itemsize for step in (array.offset, *array.strides)):
+        raise ValueError(f"the offset and strides {array.strides} are not whole {dtype} elements")
+    layout = Layout(shape, dtype, tuple(int(step) // dtype.itemsize for step in array.strides))
+    offset = int(array.offset) // dtype.itemsize
+    if (
+        offset + layout.span[0] < 0
+        or (offset + layout.span[1] + 1) * dtype.itemsize > array.base_data.size
+    ):
+        raise ValueError(f"shape {shape} with strides {array.strides} does not fit the buffer")
+    if array.events:  # they may be on another queue
+        cl.enqueue_barrier(array.queue, wait_for=array.events)
+    return wrap(Storage(array.base_data, array.base_data.size, None), offset, layout, device)
+
+
+def to_pyopencl(x: Tensor) -> Any:
+    x._storage.disown()
+    place = {"data": x._storage.buffer, "offset": x._offset * x.itemsize, "strides": x.strides}
+    array = importlib.import_module("pyopencl.array").Array
+    return array(x.device.queue, x.shape, x.dtype, **(place if x.size else {}))
+
+
+def pickled(x: Tensor) -> tuple[int, str, Shape, bytes]:
+    """Format 1: the dtype's name, the shape, and the elements in C order, little-endian."""
+    size = x.itemsize
+    data = x.numpy().view(f"=u{size}").astype(f"<u{size}", copy=False).tobytes()
+    return PICKLE_FORMAT, x.dtype.name, x.shape, data
+
+
+def _unpickle(version: int, *fields: Any) -> Tensor:
+    """Stored pickles name this function as `xlk._unpickle`, so that name never changes."""
+    if version != PICKLE_FORMAT:
+        raise ValueError(f"this tensor was pickled in format {version}, by a newer xlk")
+    name, shape, data = fields
+    dtype = as_dtype(name)
+    bits = np.frombuffer(data, f"<u{dtype.itemsize}").astype(f"=u{dtype.itemsize}", copy=False)
+    return dispatch.upload(bits.view(dtype).reshape(shape), get_device())
+
+
+_unpickle.__module__ = "xlk"

@@ -1,0 +1,132 @@
+"""Tensors that are put together from copies: concat, tile, repeat, roll and pad."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from xlk import dtypes
+from xlk.codegen import expression as ex
+from xlk.codegen.hooks import Index
+from xlk.codegen.view import View
+from xlk.layout import Shape, along, normalize_axis
+from xlk.plans.elementwise import emit_copy, emit_map
+from xlk.plans.nest import Nest
+from xlk.plans.plan import Plan
+
+_MAX_INTERLEAVED = 4
+
+
+def _part(view: View, axis: int, start: int, stop: int) -> View:
+    return view[along(axis, slice(start, stop))]
+
+
+def plan_concat(plan: Plan, axis: int) -> None:
+    parts = plan.inputs
+    axis = normalize_axis(axis, parts[0].ndim)
+    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
+        shapes = ", ".join(str(x.shape) for x in parts)
+        raise ValueError(f"shapes {shapes} differ on an axis other than {axis}")
+    ends = list(itertools.accumulate(x.shape[axis] for x in parts))
+    shape = (*parts[0].shape[:axis], ends[-1], *parts[0].shape[axis + 1 :])
+    out = plan.output(shape, dtypes.promote(*(x.dtype for x in parts)))
+    alike = all(x.dtype == out.dtype and x.size for x in parts)
+    if alike and axis == out.ndim - 1 and ends[-1] <= _MAX_INTERLEAVED:
+        _interleave(plan, [x.as_bits() for x in parts], out.as_bits())
+        return
+    for x, end in zip(parts, ends, strict=True):
+        emit_copy(plan, x, _part(out, axis, end - x.shape[axis], end))
+
+
+def _interleave(plan: Plan, parts: Sequence[View], out: View) -> None:
+    """Merges channels in one pass: writing one channel at a time does not vectorise."""
+    nest = Nest(plan.kernel(), [out, *parts], channels=True)
+    result = nest.output("out", out)
+    sources = [nest.source(f"in{i}", x) for i, x in enumerate(parts)]
+    channels = [(s, c) for s, x in zip(sources, parts, strict=True) for c in range(x.shape[-1])]
+
+    def statement(index: list[Index]) -> str:
+        stores = (
+            result.store(*index, at, value=source.load(*index, channel))
+            for at, (source, channel) in enumerate(channels)
+        )
+        return ";\n".join(stores) + ";"
+
+    nest.launch(statement, element_bytes=max(2, out.dtype.itemsize))
+
+
+def plan_repeat(plan: Plan, counts: Shape, each: bool) -> None:
+    """Repeats along every axis: `each` element in turn, or else the whole, as `tile` does."""
+    x = plan.tensor(0)
+    if min(counts, default=0) < 0:
+        raise ValueError(f"a count in {counts} is negative")
+    counts = (1,) * (x.ndim - len(counts)) + counts
+    x = x[(None,) * (len(counts) - x.ndim)]
+    out = plan.output(tuple(n * count for n, count in zip(x.shape, counts, strict=True)), x.dtype)
+    axes = []  # (extent, stride in x, stride in out)
+    for n, count, read, write in zip(x.shape, counts, x.strides, out.strides, strict=True):
+        axes.append((n, read, write * count if each else write))
+        axes.append((count, 0, write if each else write * n))
+    shape, reads, writes = zip(
+        *([axis for axis in axes if axis[0] != 1] or [(1, 1, 1)]), strict=True
+    )
+    emit_copy(plan, x.restride(shape, reads), out.restride(shape, writes))
+
+
+def plan_roll(plan: Plan, shifts: Shape) -> None:
+    """`shifts` has an entry for each axis, already reduced to its extent."""
+    x = plan.tensor(0)
+    out = plan.output(x.shape, x.dtype)
+    halves = [
+        [(slice(0, n - shift), slice(shift, n)), (slice(n - shift, n), slice(0, shift))][
+            : 1 + bool(shift)
+        ]
+        for n, shift in zip(x.shape, shifts, strict=True)
+    ]
+    for block in itertools.product(*halves):
+        emit_copy(plan, x[tuple(a for a, _ in block)], out[tuple(b for _, b in block)])
+
+
+def plan_pad(plan: Plan, widths: tuple[tuple[int, int], ...], mode: str) -> None:
+    """In "constant" mode the operands after the first are the values, two for each axis."""
+    x, *values = plan.inputs
+    shape = tuple(before + n + after for n, (before, after) in zip(x.shape, widths, strict=True))
+    out = plan.output(shape, x.dtype)
+    inside = [slice(before, before + n) for n, (before, _) in zip(x.shape, widths, strict=True)]
+    emit_copy(plan, x, out[tuple(inside)])
+    # Each axis extends what the axes before it made, so later ones own the corners, as in NumPy.
+    for axis, (n, (before, after)) in enumerate(zip(x.shape, widths, strict=True)):
+        slab = out[(*[slice(None)] * (axis + 1), *inside[axis + 1 :])]
+        if mode == "constant":
+            borders = _part(slab, axis, 0, before), _part(slab, axis, before + n, shape[axis])
+            for value, border in zip(values[2 * axis :], borders, strict=False):
+                emit_map(plan, ex.cast(value.arg(0), x.dtype), [value], border)
+        elif before or after:
+            if not n:
+                raise ValueError(f"axis {axis} of {x.shape} is empty: only 'constant' can pad it")
+            _extend(plan, _part(slab, axis, before, shape[axis]), axis, n, mode)
+            backwards = _part(slab, axis, 0, before + n)[along(axis, slice(None, None, -1))]
+            _extend(plan, backwards, axis, n, mode)
+
+
+def _extend(plan: Plan, line: View, axis: int, n: int, mode: str) -> None:
+    """Fills `line` along `axis` from its first `n` entries."""
+    end = line.shape[axis]
+
+    def fill(source: View, start: int, length: int) -> None:
+        target = _part(line, axis, start, start + length)
+        if target.size and target.strides[axis] < 0:  # write forwards, as the usual copy does
+            source, target = (v[along(axis, slice(None, None, -1))] for v in (source, target))
+        emit_copy(plan, source, target)
+
+    if mode == "edge" or n == 1:
+        fill(_part(line, axis, n - 1, n), n, end - n)
+        return
+    period = {"wrap": n, "symmetric": 2 * n, "reflect": 2 * n - 2}[mode]
+    done = min(end, max(n, period))
+    mirror = line[along(axis, slice(n - 1 - (mode == "reflect"), None, -1))]
+    fill(_part(mirror, axis, 0, done - n), n, done - n)
+    while done < end:
+        length = min(done, end - done)
+        fill(_part(line, axis, 0, length), done, length)
+        done += length
