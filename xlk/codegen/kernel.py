@@ -194,7 +194,11 @@ class Kernel:
         functions = library.definitions(code, self.target)
         used = [p.view.dtype for p in self._arguments.pointers.values()]
         used += [value.dtype for value in self._arguments.values.values()]
-        mentioned = re.search(r"\bdouble\d*\b", "\n".join([code, *functions]))
+        whole = "\n".join([code, *functions])
+        mentioned = re.search(r"\bdouble\d*\b", whole)
+        widths = (
+            re.findall(r"\bv(?:load|store)(4|8|16)\(", whole) if self.target.inline_math else []
+        )
         if float64 in used:
             self.target.check_dtype(float64)
         source = self.render(
@@ -202,6 +206,7 @@ class Kernel:
             name=self.name,
             fp64=self.target.fp64 and (float64 in used or mentioned),
             wide=self.target.schedule == "cpu" or largest > _MAX_INT_INDEX,
+            vector_widths=sorted(set(widths)),
             functions=[*functions, *self._preamble],
             arguments=self._arguments,
             storage_type=storage_type,
