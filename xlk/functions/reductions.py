@@ -9,15 +9,17 @@ import operator
 from typing import Any
 
 from xlk.dispatch import TensorLike, apply, as_tensor, common_device
-from xlk.dtypes import DTypeLike, as_dtype, describe_scalar
-from xlk.errors import named
+from xlk.dtypes import DTypeLike, as_dtype
+from xlk.errors import named, naming
+from xlk.functions.views import reshape
 from xlk.layout import Axes, as_ints
 from xlk.plans.reduce import plan_reduce
+from xlk.plans.scan import plan_scan
 from xlk.tensor import Tensor
 
 __all__ = [
-    "all", "any", "argmax", "argmin", "count_nonzero", "max", "mean", "min", "prod", "std", "sum",
-    "var",
+    "all", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "cumulative_prod",
+    "cumulative_sum", "max", "mean", "min", "prod", "std", "sum", "var",
 ]  # fmt: skip
 
 
@@ -113,8 +115,6 @@ def _correction(name: str, ddof: Any, correction: Any) -> Any:
     if ddof is not None and correction is not None:
         raise ValueError(f"{name}: give either ddof ({ddof}) or correction ({correction})")
     value = correction if ddof is None else ddof
-    if value is not None and describe_scalar(value) is None:
-        raise TypeError(f"{name}: the correction must be a number, not {type(value).__name__}")
     return 0 if value is None else value
 
 
@@ -174,3 +174,63 @@ def _one_axis(name: str, axis: int | None) -> int | None:
         return None if axis is None else operator.index(axis)
     except TypeError:
         raise TypeError(f"{name}: axis must be one integer or None, not {axis!r}") from None
+
+
+def _scan(
+    name: str,
+    kind: str,
+    x: TensorLike,
+    axis: int | None,
+    dtype: DTypeLike,
+    out: Tensor | None,
+    *,
+    include_initial: bool = False,
+    flatten: bool = False,
+) -> Tensor:
+    with naming(name):
+        dtype = None if dtype is None else as_dtype(dtype)
+        x = as_tensor(x, common_device(x, out))
+    parameters = (kind, _one_axis(name, axis), dtype, bool(include_initial))
+    return apply(name, plan_scan, (reshape(x, -1) if flatten else x,), parameters, out)
+
+
+def cumulative_sum(
+    x: TensorLike,
+    /,
+    axis: int | None = None,
+    dtype: DTypeLike = None,
+    out: Tensor | None = None,
+    *,
+    include_initial: bool = False,
+) -> Tensor:
+    """The running sum along `axis`, which only a 1-d tensor may omit. The dtype is `sum`'s, and
+    `include_initial` puts a 0 first."""
+    return _scan("cumulative_sum", "sum", x, axis, dtype, out, include_initial=include_initial)
+
+
+def cumulative_prod(
+    x: TensorLike,
+    /,
+    axis: int | None = None,
+    dtype: DTypeLike = None,
+    out: Tensor | None = None,
+    *,
+    include_initial: bool = False,
+) -> Tensor:
+    """The running product along `axis`, which only a 1-d tensor may omit. The dtype is `prod`'s,
+    and `include_initial` puts a 1 first."""
+    return _scan("cumulative_prod", "prod", x, axis, dtype, out, include_initial=include_initial)
+
+
+def cumsum(
+    x: TensorLike, /, axis: int | None = None, dtype: DTypeLike = None, out: Tensor | None = None
+) -> Tensor:
+    """As `cumulative_sum`, except that without an axis it runs over the flattened tensor."""
+    return _scan("cumsum", "sum", x, axis, dtype, out, flatten=axis is None)
+
+
+def cumprod(
+    x: TensorLike, /, axis: int | None = None, dtype: DTypeLike = None, out: Tensor | None = None
+) -> Tensor:
+    """As `cumulative_prod`, except that without an axis it runs over the flattened tensor."""
+    return _scan("cumprod", "prod", x, axis, dtype, out, flatten=axis is None)

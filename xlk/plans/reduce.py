@@ -38,6 +38,8 @@ def plan_reduce(
     """The operands are the tensor and, for `var` and `std`, the correction."""
     x, *correction = plan.inputs
     axes = normalize_axes(axes, x.ndim)
+    if correction and correction[0].ndim:
+        raise ValueError(f"the correction must be one number, but has shape {correction[0].shape}")
     if dtype is None:
         dtype = result_dtype(kind, x.dtype)
     elif kind in ("mean", "var", "std") and not dtypes.is_float(dtype):
@@ -94,7 +96,7 @@ class _Pass:
             schedule = replace(schedule, width=1, unroll=1)  # few states: one program serves all
         parts = ceil_div(rows.length, schedule.chunk)
         out = rows.per_row(out)
-        states = [self._states(rows, parts, t.dtype) for t in reducer.state.values() if parts > 1]
+        states = [rows.scratch(plan, parts, t.dtype) for t in reducer.state.values() if parts > 1]
 
         kernel = plan.kernel(f"{plan.name}_merge" if self.merges else None)
         outputs = [kernel.output(f"out{i}", view) for i, view in enumerate(states)]
@@ -124,17 +126,11 @@ class _Pass:
 
         unrolled.launch(statement, max(self.reducer.lane_dtype, out.dtype, key=_itemsize))
 
-    def _states(self, rows: Rows, parts: int, dtype: DType) -> View:
-        """Scratch of shape (kept axes..., parts), laid out so that it is walked as `rows` are."""
-        if rows.is_dense or rows.columns <= SHORT_ROW:
-            return self.plan.scratch((*rows.kept, parts), dtype)
-        return self.plan.scratch((parts, *rows.kept), dtype).permute(
-            [*range(1, len(rows.kept) + 1), 0]
-        )
-
     def _output(self, kernel: Kernel, out: View, fixed: Collection[int] = ()) -> Operand:
         dtype = self.reducer.result
-        rounding = Epilogue(ex.saturate(ex.Arg(0, dtype), out.dtype)) if dtype != out.dtype else None
+        rounding = (
+            Epilogue(ex.saturate(ex.Arg(0, dtype), out.dtype)) if dtype != out.dtype else None
+        )
         return kernel.output("out", out, dtype, epilogue=rounding, fixed=fixed)
 
     def _steps(

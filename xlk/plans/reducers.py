@@ -72,6 +72,10 @@ def make_reducer(kind: str, source: DType, result: DType, length: int) -> Reduce
         state = {"pivot": run["pivot"], "count": real, "mean": real, "squares": real}
         return Reducer(kind, "moments", loaded, run, state, result, _FLOAT_RUN)
 
+    if kind == "prod" and real.is_float:
+        run, state = {"fraction": real, "power": _INT}, {"fraction": real, "power": _LONG}
+        return Reducer(kind, "product", real.dtype, run, state, result, _FLOAT_RUN)
+
     exact_mean = kind == "mean" and not own.is_float and own.bits < 64
     if real.is_float and not exact_mean:
         return fold(real.dtype, real, real, _FLOAT_RUN)

@@ -17,6 +17,7 @@ from xlk.codegen.view import View
 from xlk.dtypes import DType, compute_dtype
 from xlk.layout import Shape, ceil_div, merge_axes, round_up
 from xlk.plans.nest import Nest
+from xlk.plans.plan import Plan
 from xlk.target import Target
 
 # Rows of up to this many elements are unrolled into an elementwise map.
@@ -51,7 +52,9 @@ class Rows:
         )
         turned = [view[forward] for view in views]
         self.kept, kept_strides = _merge(turned, _by_memory(leader, others))
-        self.row, row_strides = _merge(turned, sorted(axes) if ordered else _by_memory(leader, axes))
+        self.row, row_strides = _merge(
+            turned, sorted(axes) if ordered else _by_memory(leader, axes)
+        )
         if not ordered and self.row[-1] <= SHORT_ROW < max(self.row):
             order = sorted(range(len(self.row)), key=lambda axis: self.row[axis] > SHORT_ROW)
             self.row, *row_strides = (tuple(s[i] for i in order) for s in (self.row, *row_strides))
@@ -69,6 +72,12 @@ class Rows:
     def per_row(self, view: View) -> View:
         """The first element of each row, as a view over the kept axes."""
         return self[view].permute(range(len(self.kept)))
+
+    def scratch(self, plan: Plan, parts: int, dtype: DType) -> View:
+        """A value for each part of each row, laid out so that it is walked as the rows are."""
+        if self.is_dense or self.columns <= SHORT_ROW:
+            return plan.scratch((*self.kept, parts), dtype)
+        return plan.scratch((parts, *self.kept), dtype).permute([*range(1, len(self.kept) + 1), 0])
 
     @property
     def is_dense(self) -> bool:
@@ -156,8 +165,8 @@ class Across:
     chunk: int
     tile: int
     depth: int  # elements that are taken from one vector of rows before going on to the next
+    capacity: int  # no tile has more vectors
     name = "across"
-    max_tile = _MAX_TILE
 
     def launch(self, kernel: Kernel, body: str, rows: Rows) -> None:
         tiles = ceil_div(rows.columns, self.tile)
@@ -247,7 +256,7 @@ def choose_schedule(
     size = chunk(owners, wanted, max(_MIN_CHUNK, _MIN_PART // tile), 2048)
     # Each element of the depth is a stream for the prefetcher, unless they are close together.
     depth = 32 if abs(rows.inner_stride) <= 64 else 8
-    return Across(width, unroll, size, tile, depth)
+    return Across(width, unroll, size, tile, depth, _MAX_TILE // width if unroll > 1 else 8)
 
 
 def _runs_along(rows: Rows) -> bool:
