@@ -1,0 +1,68 @@
+"""A motion detector: pools the change between frames into cells, and outlines the active ones.
+
+python examples/motion.py [VIDEO] [-o motion.mp4]
+"""
+
+import argparse
+
+import numpy as np
+import video
+
+import xlk
+from xlk import nn
+
+CHANGE = "O[0] = max(abs_diff(I0[0], I1[0]), max(abs_diff(I0[1], I1[1]), abs_diff(I0[2], I1[2])))"
+# An active cell is tinted, and has a solid line round it. o0 and o1 are the row and the column.
+DRAW = """
+    const int y = o0 % cell, x = o1 % cell;
+    const bool edge = x == 0 || y == 0 || x == cell - 1 || y == cell - 1;
+    O = mix((float)frame, (float)color, active ? (edge ? 1.0f : 0.25f) : 0.0f);
+"""
+COLOR = np.array([255, 32, 96], np.uint8)
+
+
+def active_cells(frame: xlk.Tensor, previous: xlk.Tensor, cell: int, threshold: int) -> xlk.Tensor:
+    """Whether each cell's pixels changed by more than `threshold` on average: (rows, columns, 1)."""
+    change = xlk.any_wise(CHANGE, frame, previous, channel_axis=-1, out_channels=1)
+    # The cells at the bottom and the right may be cut short: their padding is not counted.
+    padding = (0, -frame.shape[0] % cell, 0, -frame.shape[1] % cell)
+    level = nn.avg_pool2d(change, cell, padding=padding, count_include_pad=False, layout="NHWC")
+    return level > threshold
+
+
+def draw(frame: xlk.Tensor, active: xlk.Tensor, cell: int) -> xlk.Tensor:
+    rows, columns, _ = active.shape
+    spread = xlk.broadcast_to(active[:, None, :, None], (rows, cell, columns, cell, 1))
+    pixels = spread.reshape(rows * cell, columns * cell, 1)[: frame.shape[0], : frame.shape[1]]
+    return xlk.any_wise(
+        DRAW, frame=frame, active=pixels, color=COLOR, cell=cell, dtype=xlk.uint8, saturate=True
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("video", nargs="?", help="a file or a camera (default: the sample clip)")
+    parser.add_argument("-o", "--output", default="motion.mp4", help="default: %(default)s")
+    parser.add_argument("--cell", type=int, default=16, help="a cell's side in pixels (16)")
+    parser.add_argument("--threshold", type=int, default=10, help="mean change, of 255 (10)")
+    parser.add_argument("--frames", type=int, help="stop after this many")
+    args = parser.parse_args()
+    if not 1 <= args.cell <= 1024 or not 0 <= args.threshold <= 255:
+        parser.error("--cell is from 1 to 1024, and --threshold from 0 to 255")
+    if args.frames is not None and args.frames < 1:
+        parser.error("--frames is at least 1")
+
+    reader, previous, shares = video.Reader(args.video, args.frames), None, []
+    with video.Writer(args.output, reader) as writer:
+        for pixels in reader:
+            frame = xlk.asarray(pixels)
+            before = frame if previous is None else previous
+            active = active_cells(frame, before, args.cell, args.threshold)
+            writer.write(draw(frame, active, args.cell).numpy())
+            shares.append(active.numpy().mean())
+            previous = frame
+    print(f"wrote {args.output}: {len(shares)} frames, {np.mean(shares):.1%} of the cells active")
+
+
+if __name__ == "__main__":
+    video.run(main)

@@ -1,0 +1,1 @@
+"""Plans for pooling, its gradients, and the conversions between image layouts."""

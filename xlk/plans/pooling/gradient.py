@@ -1,0 +1,127 @@
+"""The gradients of pooling, as gathers: each element sums what the windows over it send back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from xlk import dtypes
+from xlk.codegen.kernel import Kernel
+from xlk.codegen.view import View
+from xlk.dtypes import DType
+from xlk.layout import Shape, ceil_div
+from xlk.plans.plan import Plan
+from xlk.plans.pooling import reducers
+from xlk.plans.pooling.arrangement import (
+    FEW_CHANNELS,
+    MAX_SHUFFLED_STRIDE,
+    Geometry,
+    Images,
+    PixelSchedule,
+    define_sizes,
+    gpu_band,
+    launch_strided,
+    share,
+)
+from xlk.plans.pooling.forward import mask_shape, pooled_shape, taps_first, window_geometry
+from xlk.plans.pooling.schedules import emit_pool
+from xlk.plans.window import Window, channels_last
+
+
+def plan_max_gradient(plan: Plan, window: Window, layout: str) -> None:
+    """The operands are dy, x, and the mask or None."""
+    dy, x, mask = plan.tensor(0), plan.tensor(1), plan.optional(2)
+    geometry = window_geometry(x.shape, window, layout)
+    _check_shape("dy", dy, pooled_shape(x.shape, geometry, layout), x.shape)
+    if mask is not None:
+        _check_shape("mask", mask, mask_shape(x.shape, geometry, layout), x.shape)
+    dtype = x.dtype if dtypes.is_float(x.dtype) else dtypes.promote(x.dtype, dy.dtype)
+    if dtype == dtypes.bool_:
+        raise TypeError("cannot sum a bool dy; cast it with astype")
+    dx = plan.output(x.shape, dtype)
+    views = {"dx": channels_last(dx, layout), "dy": channels_last(dy, layout)}
+    if mask is not None:
+        views["mask"] = taps_first(mask, layout)
+    else:
+        narrow = geometry.rows.kernel << geometry.tap_bits <= 256
+        taps = plan.scratch(dy.shape, dtypes.uint8 if narrow else dtypes.int32)
+        views["taps"] = channels_last(taps, layout)
+        located = {"x": channels_last(x, layout), "taps": views["taps"]}
+        emit_pool(plan, geometry, reducers.maximum(x.dtype, locate=True), located)
+    _emit_gather(plan, geometry, views, dtypes.compute_dtype(dtype))
+
+
+def plan_mean_gradient(
+    plan: Plan, shape: Shape, window: Window, layout: str, count_padding: bool
+) -> None:
+    dy = plan.tensor(0)
+    geometry = window_geometry(shape, window, layout, count_padding)
+    reducers.check_area(geometry.rows.kernel, geometry.columns.kernel)
+    _check_shape("dy", dy, pooled_shape(shape, geometry, layout), shape)
+    dx = plan.output(shape, dtypes.to_float(dy.dtype))
+    views = {"dx": channels_last(dx, layout), "dy": channels_last(dy, layout)}
+    _emit_gather(plan, geometry, views, dtypes.compute_dtype(dx.dtype))
+
+
+def _check_shape(name: str, view: View, expected: Shape, shape: Shape) -> None:
+    if view.shape != expected:
+        raise ValueError(
+            f"{name} has shape {view.shape}, but this window over {shape} needs {expected}"
+        )
+
+
+def _emit_gather(plan: Plan, geometry: Geometry, views: Mapping[str, View], dtype: DType) -> None:
+    """Fills dx from dy, routed by the mask or the taps, or else spread evenly; sums in `dtype`."""
+    images, kernel = Images(views), plan.kernel()
+    if not images.leader.size:
+        return
+    if plan.target.schedule == "gpu":
+        _by_gpu_pixels(
+            kernel, geometry, images if images.is_interleaved else images.planar(), dtype
+        )
+    elif images.is_interleaved and images.channels > FEW_CHANNELS:
+        parameters = _hooks(kernel, images.views, dtype) | geometry.parameters(kernel)
+        parameters |= PixelSchedule.choose(plan.target, images, dtype).parameters(kernel, images)
+        parameters |= images.parameters(kernel)
+        body = kernel.render("pooling/gradient_pixels_cpu.cl.j2", **parameters)
+        kernel.launch_items(body, images.planes * geometry.rows.size)
+    else:
+        _by_rows(kernel, geometry, images.planar(), dtype)
+
+
+def _by_rows(kernel: Kernel, geometry: Geometry, images: Images, dtype: DType) -> None:
+    height, stride, width = geometry.rows.size, geometry.columns.stride, kernel.target.lanes(dtype)
+    band = share(kernel.target, height, images.planes)
+    bands = ceil_div(height, band)
+    define_sizes(kernel, band=band, bands=bands)
+    shuffled = stride <= MAX_SHUFFLED_STRIDE
+    parameters = _hooks(kernel, images.flat_rows(), dtype) | images.parameters(kernel)
+    parameters |= geometry.parameters(kernel, fixed_column_stride=shuffled)
+    if shuffled:
+        # Where each column of a run lies among the vectors of its phases.
+        places = [column % stride * width + column // stride for column in range(stride * width)]
+        parameters["picks"] = [places[v * width : (v + 1) * width] for v in range(stride)]
+    template = "pooling/gradient_rows_cpu.cl.j2" if shuffled else "pooling/gradient_wide_cpu.cl.j2"
+    kernel.launch_items(kernel.render(template, width=width, **parameters), images.planes * bands)
+
+
+def _by_gpu_pixels(kernel: Kernel, geometry: Geometry, images: Images, dtype: DType) -> None:
+    schedule, height = PixelSchedule.choose(kernel.target, images, dtype), geometry.rows.size
+    across = images.planes * geometry.columns.size * schedule.blocks
+    band = gpu_band(kernel.target, across * height)
+    bands = ceil_div(height, band)
+    define_sizes(kernel, band=band, bands=bands, total=across * bands)
+    parameters = _hooks(kernel, images.views, dtype) | geometry.parameters(kernel)
+    parameters |= schedule.parameters(kernel, images) | images.parameters(kernel)
+    launch_strided(
+        kernel, kernel.render("pooling/gradient_gpu.cl.j2", **parameters), across * bands
+    )
+
+
+def _hooks(kernel: Kernel, views: Mapping[str, View], dtype: DType) -> dict[str, Any]:
+    return {
+        "dx": kernel.output("dx", views["dx"], dtype),
+        "dy": kernel.input("dy", views["dy"], dtype),
+        "mask": kernel.input("mask", views["mask"]) if "mask" in views else None,
+        "taps": kernel.input("taps", views["taps"], dtypes.int32) if "taps" in views else None,
+    }
