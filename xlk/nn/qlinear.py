@@ -1,1 +1,48 @@
-__all__: list[str] = []
+"""The linear layer with quantized weights."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from xlk.dispatch import TensorLike
+from xlk.nn.layers import ActivationLike, LinearLayer
+from xlk.quant.tensor import QuantizedTensor, product_weights
+
+__all__ = ["QLinear"]
+
+
+class QLinear(LinearLayer):
+    """`activation(x @ qweight.dequantize().T + bias)` as a layer, which shares `qweight`'s packed
+    memory. The bias and an elementwise `activation` run in the product's kernel, and `activations`
+    is as for `xlk.qmatmul`."""
+
+    def __init__(
+        self,
+        qweight: QuantizedTensor,
+        bias: TensorLike | None = None,
+        *,
+        activation: ActivationLike = None,
+        activations: Literal["float", "int8"] = "float",
+    ) -> None:
+        super().__init__(product_weights("QLinear", qweight, activations), bias, activation)
+        self._qweight, self._mode = qweight, activations
+
+    @property
+    def qweight(self) -> QuantizedTensor:
+        return self._qweight
+
+    @property
+    def activations(self) -> str:
+        return self._mode
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The constructor's arguments, so that a pickle outlives the layout on the device."""
+        return {
+            "qweight": self.qweight,
+            "bias": None if self._bias is None else self._bias.numpy(),
+            "activation": self._described,
+            "activations": self.activations,
+        }
+
+    def __setstate__(self, arguments: dict[str, Any]) -> None:
+        QLinear.__init__(self, **arguments)
