@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 from xlk import dispatch
@@ -146,13 +147,12 @@ class Linear(LinearLayer):
         self, weight: TensorLike, bias: TensorLike = None, *, activation: ActivationLike = None
     ) -> None:
         matrix = _matrix("Linear", weight, "[out, in]", bias)
-        features, depth = matrix.shape
-        if matrix.device._target.schedule == "cpu" and features >= _MIN_PACKED_FEATURES:
+        super().__init__(_strided(matrix), bias, activation)  # refuses before anything is copied
+        if matrix.device._target.schedule == "cpu" and self.out_features >= _MIN_PACKED_FEATURES:
             packed = apply("Linear", plan_pack, (matrix,))
-            weights = Weights((features, depth), matrix.dtype, (packed,), emit_packed, batched=True)
-        else:
-            weights = _strided(dispatch.copy(matrix) if matrix is weight else matrix)
-        super().__init__(weights, bias, activation)
+            self._weights = replace(self._weights, tensors=(packed,), emit=emit_packed)
+        elif matrix is weight:
+            self._weights = _strided(dispatch.copy(matrix))
 
 
 class MLP:

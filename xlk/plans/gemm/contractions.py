@@ -10,7 +10,6 @@ from xlk.dtypes import DType
 from xlk.layout import Shape, broadcast_shapes, merge_axes, normalize_axes, normalize_axis
 from xlk.plans.elementwise import emit_copy
 from xlk.plans.gemm.emit import emit_product
-from xlk.plans.gemm.product import swap_last
 from xlk.plans.plan import Plan
 
 
@@ -36,7 +35,6 @@ def _copied(plan: Plan, view: View, dtype: DType) -> View:
 
 def _rounded(plan: Plan, view: View, dtype: DType) -> View:
     """Loaders convert as they read, but do not round to a float that is only stored narrow."""
-    dtypes.check_same_kind(view.dtype, dtype)
     loses = dtype in dtypes.NARROW_FLOATS and dtypes.promote(view.dtype, dtype) != dtype
     return _copied(plan, view, dtype) if loses else view
 
@@ -70,15 +68,7 @@ def plan_vecdot(plan: Plan, axis: int) -> None:
         raise ValueError(f"the sizes {a.shape[-1]} and {b.shape[-1]} of {operands} differ")
     batch = _batch_shape(a.shape[:-1], b.shape[:-1], operands)
     out = plan.output(batch, dtypes.promote(a.dtype, b.dtype))
-    a, b = a.broadcast_to(batch + a.shape[-1:]), b.broadcast_to(batch + b.shape[-1:])
-    merged, walks = merge_axes(batch, [view.strides[: len(batch)] for view in (a, b, out)])
-    a, b, out = (
-        view.restride((*merged, 1, *(view.shape[len(batch) :] or (1,))), (*walk, 0, step))
-        for view, walk, step in zip(
-            (a, b, out), walks, (a.strides[-1], b.strides[-1], 0), strict=True
-        )
-    )
-    emit_product(plan, a, swap_last(b), out)
+    emit_product(plan, a[..., None, :], b[..., None], out[..., None, None])
 
 
 def plan_tensordot(plan: Plan, axes: int | tuple[Shape, Shape]) -> None:

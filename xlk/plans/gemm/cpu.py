@@ -21,6 +21,7 @@ from xlk.plans.plan import Plan
 from xlk.target import Target
 
 _FEW_ROWS = 4
+_NEAR = 128  # rows up to this far apart share pages, and few enough sets of the cache
 _SMALL = 16  # the most columns for the direct kernel
 # Fewer multiply-adds than this do not repay waking another core, when they run from registers
 # and when each needs a load.
@@ -57,8 +58,8 @@ class Blocking:
     @staticmethod
     def choose(target: Target, dtype: DType) -> Blocking:
         height = 8 if target.vector_width == 16 else 6
-        rows = round_up(1024 // dtype.itemsize, height)
-        return Blocking(target.lanes(dtype), height, K_ALIGNMENT, rows, 256)
+        lanes = target.lanes(dtype)
+        return Blocking(lanes, height, K_ALIGNMENT, 768 // dtype.itemsize, max(256, 32 * lanes))
 
 
 def panel_width(target: Target, dtype: DType) -> int:
@@ -116,6 +117,11 @@ def _block_shape(target: Target, product: Product, blocking: Blocking) -> tuple[
     return min(shapes, key=cost)
 
 
+def _suits_tile(view: View, product: Product) -> bool:
+    """Whether an operand needs no conversion, and is nearly as compact along k as a copy."""
+    return view.dtype == product.dtype and abs(view.strides[-2]) <= _NEAR
+
+
 def _blocked(plan: Plan, product: Product) -> None:
     blocking = Blocking.choose(plan.target, product.dtype)
     rows, columns = _block_shape(plan.target, product, blocking)
@@ -126,6 +132,10 @@ def _blocked(plan: Plan, product: Product) -> None:
     for name, value in sizes.items():
         frame.kernel.size(name, value)
     a, b = frame.loader("a"), frame.loader("b")
+    # A copy pays when it is used many times, or gathers what is scattered.
+    a.in_place = _suits_tile(product.a, product) and product.n <= _NEAR
+    if isinstance(product.b, View) and product.b.strides[-1] == 1:
+        b.in_place = _suits_tile(product.b, product) and product.n % blocking.width == 0
     body = frame.render("blocked_cpu", a=a, b=b, s=blocking)
     frame.kernel.launch_items(body, frame.parts * blocks)
     frame.finish()

@@ -84,7 +84,7 @@ def emit(plan: Plan, product: Product) -> None:
     if wide.m <= _FEW_ROWS and wide.n > _SMALL and not is_along_k(wide.views[1]):
         return _columns(plan, wide)
     product = product.along_output()
-    if wide.n <= _SMALL or wide.m <= _FEW_ROWS and product.k < 32:
+    if wide.n <= _SMALL or (wide.m <= _FEW_ROWS and product.k < 32):
         return _columns(plan, product)
     return _tiled(plan, product)
 

@@ -162,7 +162,7 @@ def emit_packed(
 
 
 def plan_pack(plan: Plan) -> None:
-    """A weight of `[out, in]` as `[panel, in, column]`, with zeros in the last panel's spare ones."""
+    """A weight of `[out, in]` as `[panel, in, column]`, the last panel padded with zeros."""
     weight = plan.tensor(0)
     (features, depth), (step, k_step) = weight.shape, weight.strides
     width = panel_width(plan.target, accumulator(weight.dtype))

@@ -1,7 +1,7 @@
 """How a product's kernels read an operand.
 
-Both operands are seen alike, as `[batch..., k, j]`: `k` is the index that is summed over, and `j` is
-the result's row for the left operand and its column for the right one.
+Both operands are seen alike, as `[batch..., k, j]`: `k` is the index that is summed over, and `j`
+is the result's row for the left operand and its column for the right one.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from xlk.codegen.ctype import CType
+from xlk.codegen.ctype import CType, compute_type, decode
 from xlk.codegen.hooks import Index, Operand
 from xlk.codegen.kernel import Kernel
 from xlk.codegen.view import View
@@ -25,7 +25,7 @@ class Loader(ABC):
     type: CType  # of the values that it gives
     along_k: bool  # the direction in which neighbours are cheap to read: k, or else j
     run: int = 4  # the neighbours that a GPU work-item fetches at once: 4 or 8
-    is_packed: bool = False  # whether memory already holds the CPU's panels
+    in_place: bool = False  # whether the CPU's tile reads it where it lies: see `StridedLoader`
 
     @abstractmethod
     def vload(
@@ -67,7 +67,7 @@ def is_along_k(view: View) -> bool:
 
 
 class StridedLoader(Loader):
-    """A tensor with any strides, read in place."""
+    """A tensor with any strides. It has addresses, so a schedule may set `in_place`."""
 
     def __init__(self, operand: Operand, along_k: bool) -> None:
         self.operand, self.type, self.along_k = operand, operand.type, along_k
@@ -77,6 +77,14 @@ class StridedLoader(Loader):
     ) -> str:
         axis = -2 if self.along_k else -1
         return self.operand.vload(width, *batch, k, j, axis=axis, count=count)
+
+    def address(self, batch: Sequence[Index], k: Index, j: Index) -> str:
+        return self.operand.pointer(*batch, k, j)
+
+    def decode(self, raw: str, width: int) -> str:
+        """From a vector as it is stored to one of `type`."""
+        value, dtype = decode(raw, self.operand.dtype, width), self.operand.dtype
+        return value if compute_type(dtype) == self.type else self.type.vector(width).cast(value)
 
     def prefetch(self, batch: Sequence[Index], k: str, depth: str, j: str, width: int) -> str:
         if not self.operand.is_unit(-2 if self.along_k else -1):
@@ -88,33 +96,26 @@ class StridedLoader(Loader):
         else:
             rows = f"xlk_index i = {k}; i < {k} + {depth}; i++"
             columns = f"int c = 0; c < {width}; c += {line}"
-        address = self.operand.pointer(*batch, "i", f"{j} + c")
-        return f"for ({rows}) for ({columns}) {_prefetch(address)}"
+        address = "(__global const uchar *)" + self.address(batch, "i", f"{j} + c")
+        return f"for ({rows}) for ({columns}) xlk_prefetch_uchar({address});"
 
 
-class PackedLoader(Loader):
+class PackedLoader(StridedLoader):
     """A layer's weights as the CPU's panels: `[panel, k, column in the panel]`."""
 
-    along_k = False
-    is_packed = True
+    in_place = True
 
     def __init__(self, operand: Operand) -> None:
-        self.operand, self.type, self._width = operand, operand.type, operand.shape[-1]
+        super().__init__(operand, along_k=False)
 
     def vload(
         self, width: int, batch: Sequence[Index], k: Index, j: Index, count: Index | None = None
     ) -> str:
-        return self.panel_load(width, j, k, f"({j}) % {self._width}")
+        return self.operand.vload(width, *self._index(k, j))
 
-    def panel_load(self, width: int, j: Index, k: Index, column: Index) -> str:
-        """A vector from row `k` of the panel that holds column `j`."""
-        return self.operand.vload(width, f"({j}) / {self._width}", k, column)
+    def address(self, batch: Sequence[Index], k: Index, j: Index) -> str:
+        return self.operand.pointer(*self._index(k, j))
 
-    def prefetch(self, batch: Sequence[Index], k: str, depth: str, j: str, width: int) -> str:
-        line = CACHE_LINE // self.operand.dtype.itemsize
-        address = self.operand.pointer(f"({j}) / {width}", k, "c")
-        return f"for (int c = 0; c < {depth} * {width}; c += {line}) {_prefetch(address)}"
-
-
-def _prefetch(address: str) -> str:
-    return f"xlk_prefetch_uchar((__global const uchar *){address});"
+    def _index(self, k: Index, j: Index) -> tuple[Index, ...]:
+        width = self.operand.shape[-1]
+        return f"(ulong)({j}) / {width}", k, f"(ulong)({j}) % {width}"

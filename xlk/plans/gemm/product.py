@@ -9,7 +9,7 @@ from typing import Any
 
 from xlk.codegen.ctype import compute_type
 from xlk.codegen.hooks import Index
-from xlk.codegen.kernel import Epilogue, Kernel
+from xlk.codegen.kernel import Epilogue
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import Shape, ceil_div, merge_axes, round_up
