@@ -1,8 +1,12 @@
 """What the tests share: data, views, comparisons, counters and devices with other traits."""
 
+import os
+import subprocess
+import sys
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +15,8 @@ from hypothesis import strategies as st
 import xlk
 from xlk import dtypes
 from xlk.runtime import driver
+
+ROOT = Path(__file__).parents[1]
 
 
 def sample(shape, dtype=np.float32, seed=0):
@@ -79,6 +85,17 @@ def device_with(**traits):
     """The default device's twin on a queue of its own, planning as if it had other traits, such as
     `vector_width=4`, `max_group=64` or `fp64=False`."""
     default = xlk.get_device()
-    device = xlk.Device.from_queue(driver.opencl().CommandQueue(default.queue.context))
+    device = xlk.Device.from_queue(driver.opencl().CommandQueue(default._stream.context))
     device._target = replace(default._target, **traits)
     return device
+
+
+def run_python(*arguments, status=0, **variables):
+    """A fresh interpreter's output, with its stderr if it is to fail. None unsets a variable."""
+    merged = {**os.environ, "PYTHONPATH": ROOT, **variables}
+    environment = {name: str(value) for name, value in merged.items() if value is not None}
+    done = subprocess.run(
+        [sys.executable, *arguments], env=environment, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return (done.stdout + (done.stderr if status else "")).strip()

@@ -28,10 +28,16 @@ _ARGUMENT_ERRORS = (ValueError, TypeError, IndexError, OverflowError, AxisError,
 
 
 def named(name: str, error: Exception) -> Exception:
-    """An argument error with `name` at the head of its message; any other error unchanged."""
-    if type(error) not in _ARGUMENT_ERRORS or str(error).startswith(f"{name}: "):
+    """An argument error with `name` at the head of its message; any other error unchanged.
+
+    Where one public function calls another, the name that stays is the one that the user called.
+    """
+    if type(error) not in _ARGUMENT_ERRORS:
         return error
-    return type(error)(f"{name}: {error}").with_traceback(error.__traceback__)
+    reason = vars(error).get("_reason") or str(error).removeprefix(f"{name}: ")
+    renamed = type(error)(f"{name}: {reason}").with_traceback(error.__traceback__)
+    vars(renamed)["_reason"] = reason
+    return renamed
 
 
 @contextmanager

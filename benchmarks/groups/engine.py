@@ -88,7 +88,7 @@ def chain(bench, rng):
         return add_500_times(theirs).get()
 
     data = rng.standard_normal(1024, np.float32)
-    queue = xlk.get_device().queue
+    queue = pyopencl.CommandQueue(pyopencl.Context([xlk.get_device()._cl_device]))
     pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(queue))
     ours, theirs = xlk.asarray(data), pyopencl.array.to_device(queue, data, allocator=pool)
     peers = {"pyopencl.array": with_pyopencl}

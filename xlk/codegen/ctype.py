@@ -150,7 +150,7 @@ def convert(code: str, source: DType, target: DType) -> str:
         return code
     if have.is_float and not want.is_float:
         return f"xlk_truncate_{have}_{want}({code})"
-    if source == dtypes.float64 and target == dtypes.float16:
+    if source == dtypes.float64 and target in _FORMATS:
         return f"xlk_narrow_to_odd_double({code})"
     return want.cast(code)
 

@@ -140,7 +140,7 @@ def plan_template(
     define_overloads(kernel, text.words)
     body = "".join(constants) + user_block(text.code)
     if local is not None:
-        kernel.launch(f"{{\n{body}\n;}}", grid, local)
+        kernel.launch(f"{body}\n;", grid, local)  # unbraced: __local must be outermost
     elif word := next(filter(_GROUP_WORDS.fullmatch, sorted(text.words)), None):
         raise ValueError(f"the template uses {word}, so the call needs local=")
     else:

@@ -43,9 +43,11 @@ def emit_map(
 
     value = kernel.fuse(expression, source, round_result=False)
     widths = [out.dtype, *(leaf.dtype for leaf in leaves)]
+    moves_bits = isinstance(expression, ex.Arg) and out.dtype in dtypes.UNSIGNED
     nest.launch(
         lambda index: result.store(*index, value=value.load(*index)) + ";",
         element_bytes=max(dtypes.compute_dtype(dtype).itemsize for dtype in widths),
+        copy=result if moves_bits else None,
     )
 
 

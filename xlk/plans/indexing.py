@@ -9,6 +9,7 @@ from xlk.codegen.ctype import encode
 from xlk.codegen.hooks import Index
 from xlk.codegen.view import View
 from xlk.layout import Shape, along, broadcast_shapes, normalize_axis
+from xlk.plans.elementwise import emit_constant
 from xlk.plans.nest import Nest, counter
 from xlk.plans.plan import Plan
 
@@ -27,7 +28,9 @@ def _emit(
     for _, index in indices:
         if not dtypes.is_integer(index.dtype):
             raise IndexError(f"indices must be integers, not {index.dtype}")
-    if not dense.size:
+    if not (dense.size and data.size):
+        if not scatter:
+            emit_constant(plan, 0, dense)
         return
     if dense.dtype == base.dtype and not dense.scalar:
         dense, base = dense.as_bits(), base.as_bits()

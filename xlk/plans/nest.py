@@ -22,8 +22,10 @@ _ITEMS_PER_CORE = 64
 _POSITIONS_PER_GPU_ITEM = 4
 _MAX_GPU_GROUPS = 2**16
 # Rows and columns of a tile for transposed operands, and how many such operands get one.
-TILE = {"cpu": (128, 128), "gpu": (32, 32)}
+TILE = {"cpu": (1024, 32), "gpu": (32, 32)}
 _MAX_TILES = 3
+# A result of this size would not stay in the cache anyway.
+_STREAMED_BYTES = 2**23
 
 Statement: TypeAlias = Callable[[list[Index]], str]
 
@@ -116,14 +118,20 @@ class Nest:
     def output(self, name: str, view: View) -> Operand:
         return self.kernel.output(name, self[view], fixed=self.fixed(view))
 
-    def launch(self, statement: Statement, *, element_bytes: int) -> None:
-        """Runs `statement(index)` at every index. `element_bytes` sizes the CPU's vectors."""
+    def launch(
+        self, statement: Statement, *, element_bytes: int, copy: Operand | None = None
+    ) -> None:
+        """Runs `statement(index)` at every index. `element_bytes` sizes the CPU's vectors.
+
+        `copy` is the output, if the statement only moves the bits of one operand there.
+        """
         kernel, target = self.kernel, self.kernel.target
         *outer, length = self.shape[: self._long + 1]
         rows = outer.pop() if self._tiles else 1
         short = list(itertools.product(*map(range, self.shape[self._long + 1 :])))
         height, breadth = TILE[target.schedule]
-        height //= max(1, len(self._tiles)).bit_length() if target.schedule == "cpu" else 1
+        if target.schedule == "cpu":
+            breadth = max(breadth, 64 // element_bytes)
         body = kernel.render(
             f"map_{'tiled_' * bool(self._tiles)}{target.schedule}.cl.j2",
             outer=[f"i{axis}" for axis in range(len(outer))],
@@ -132,11 +140,13 @@ class Nest:
             width=target.vector_width * 4 // element_bytes,
             element=lambda index: "\n".join(statement([*index, *at]) for at in short),
             tiles=self._tiles,
+            copy=copy if copy and copy.is_unit(-1) else None,
             height=height,
             breadth=breadth,
         )
         if self._tiles:
             kernel.size("m", rows)
+            kernel.size("streams", math.prod(self.shape) * element_bytes >= _STREAMED_BYTES)
             kernel.size("tiles_down", down := ceil_div(rows, height))
             kernel.size("tiles_across", across := ceil_div(length, breadth))
             self._launch_tiles(body, math.prod(outer) * down * across)

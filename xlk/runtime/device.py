@@ -51,13 +51,13 @@ class Device:
             device = _by_queue.get(queue.int_ptr)
             if device is None:
                 device = Device(queue.device)
-                device._adopt(queue)
+                device._adopt(queue).share()
             return device
 
     @property
     def queue(self) -> Any:
         """The `pyopencl.CommandQueue` that all of this device's work is on."""
-        return self._stream.queue
+        return self._stream.share()
 
     @cached_property
     def _stream(self) -> Stream:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
+import mmap
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +12,8 @@ from typing import Any
 
 from xlk.errors import DeviceError, OutOfMemoryError
 from xlk.runtime import driver
+
+_HUGE_PAGE = 2**21
 
 
 @dataclass(frozen=True)
@@ -52,13 +56,14 @@ def size_class(nbytes: int) -> int:
 
 
 class Pool:
-    def __init__(self, context: Any, device: Any, finish: Callable[[], None]) -> None:
-        cl = driver.opencl()
-        self._context, self._finish = context, finish
+    def __init__(self, queue: Any, finish: Callable[[], None]) -> None:
+        cl, device = driver.opencl(), queue.device
+        self._queue, self._finish = queue, finish
         self._largest: int = device.max_mem_alloc_size
         self._capacity: int = device.global_mem_size
         self._flags = cl.mem_flags.READ_WRITE
-        if device.type & cl.device_type.CPU:
+        self._in_host_memory = bool(device.type & cl.device_type.CPU)
+        if self._in_host_memory:
             # Otherwise PoCL allocates at first use, and aborts the process if it cannot.
             self._flags |= cl.mem_flags.ALLOC_HOST_PTR
         self._lock = threading.Lock()
@@ -104,7 +109,11 @@ class Pool:
             for last_try in (False, True):
                 try:
                     if self.live + size <= self._capacity:
-                        buffer = cl.Buffer(self._context, self._flags, min(size, self._largest))
+                        buffer = cl.Buffer(
+                            self._queue.context, self._flags, min(size, self._largest)
+                        )
+                        if self._in_host_memory and size >= 2 * _HUGE_PAGE:
+                            _ask_for_huge_pages(self._queue, buffer)
                         self._allocations += 1
                         return buffer
                 except cl.Error as error:
@@ -115,6 +124,21 @@ class Pool:
                     self._finish()
                     self._trim(0)
         raise OutOfMemoryError(f"the device has no room for {size:,} bytes; {self.live:,} are live")
+
+
+def _ask_for_huge_pages(queue: Any, buffer: Any) -> None:
+    """As NumPy does on Linux. With small pages, each step down a column misses the TLB."""
+    if not hasattr(mmap, "MADV_HUGEPAGE"):
+        return
+    cl = driver.opencl()
+    mapped, _ = cl.enqueue_map_buffer(
+        queue, buffer, cl.map_flags.READ, 0, buffer.size, "u1", is_blocking=False
+    )
+    start = mapped.ctypes.data
+    skipped = -start % mmap.PAGESIZE
+    region = ctypes.c_void_p(start + skipped), ctypes.c_size_t(buffer.size - skipped)
+    ctypes.CDLL(None).madvise(*region, mmap.MADV_HUGEPAGE)
+    mapped.base.release(queue)
 
 
 def is_out_of_memory(error: Any) -> bool:

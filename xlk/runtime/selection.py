@@ -66,7 +66,8 @@ def _probe(device: Device) -> None:
         cl = driver.opencl()
         buffer = cl.Buffer(stream.context, cl.mem_flags.READ_WRITE, result.nbytes)
         kernel.set_arg(0, buffer)
-        stream.launch(kernel, (4,), (1,), 0)
+        with stream.lock:
+            stream.launch(kernel, (4,), (1,), 0)
         stream.read(buffer, 0, result)
     if result.tolist() != [1, 4, 7, 10]:
         raise DeviceError(f"a test kernel gave the wrong values {result.tolist()}")

@@ -25,6 +25,9 @@ _SHORT_WORK = 2**27
 _BATCH = 256
 # A host array of up to this size is staged, so that uploading it does not drain the queue.
 _STAGED_BYTES = 65536
+# Waking PoCL's workers costs more than a launch of up to this cost does. So after a few such
+# launches in a row, the next ones wait behind a gate and are let through together.
+_TINY_WORK, _BURST, _HELD = 2**15, 4, 64
 
 _streams: weakref.WeakSet[Stream] = weakref.WeakSet()
 
@@ -36,7 +39,7 @@ class Stream:
         self._cl = cl = driver.opencl()
         self.queue, self.context = queue, queue.context
         self.lock: AbstractContextManager[Any] = threading.RLock()
-        self.pool = Pool(self.context, queue.device, self.finish)
+        self.pool = Pool(queue, self.finish)
         self._enqueue = cl.enqueue_nd_range_kernel
         # Other drivers may hold commands back until they are flushed.
         self._flushes = not driver.is_pocl(queue.device)
@@ -44,11 +47,21 @@ class Stream:
         self._milestone: Any = None
         self._staged: deque[Any] = deque()
         self._timed_queue: Any = None
+        self._may_hold = not self._flushes
+        self._gate: Any = None
+        self._tiny = self._waiters = 0
         _streams.add(self)
 
     def launch(
         self, kernel: Any, grid: tuple[int, ...], local: tuple[int, ...], cost: float
     ) -> None:
+        self._tiny = self._tiny + 1 if cost <= _TINY_WORK else 0
+        if self._gate is not None:
+            if not self._tiny % _HELD:
+                self._open_gate()
+        elif self._tiny > _BURST and self._may_hold and not self._waiters:
+            self._gate = self._cl.UserEvent(self.context)
+            self._cl.enqueue_marker(self.queue, wait_for=[self._gate])
         event = self._enqueue(self.queue, kernel, grid, local)
         if self._flushes:
             self.queue.flush()
@@ -76,6 +89,7 @@ class Stream:
             return
         with self.lock, self.errors():
             # Each event keeps its host array alive, and waits for the copy if it is dropped.
+            self._open_gate()
             staged = self._staged
             while staged and (len(staged) >= _BATCH or staged[0].command_execution_status <= 0):
                 staged.popleft()
@@ -88,9 +102,15 @@ class Stream:
         self._copy(data, buffer, src_offset=offset)
 
     def finish(self) -> None:
-        with self.errors():
-            self._settle()
+        with self._waiting():
             self.queue.finish()
+
+    def share(self) -> Any:
+        """The queue, for other code to use. That code could not open a gate, so none is made."""
+        with self.lock:
+            self._may_hold = False
+            self._open_gate()
+        return self.queue
 
     @contextmanager
     def errors(self) -> Iterator[None]:
@@ -100,20 +120,32 @@ class Stream:
             raise translate(error) from error
 
     def _copy(self, destination: Any, source: Any, **offset: int) -> None:
-        with self.errors():
-            self._settle()
+        with self._waiting():
             self._cl.enqueue_copy(self.queue, destination, source, **offset)
 
-    def _settle(self) -> None:
-        """Comes before a blocking call, and leaves only short work for that call to wait for."""
+    def _open_gate(self) -> None:
+        if self._gate is not None:
+            self._gate.set_status(self._cl.command_execution_status.COMPLETE)
+            self._gate = None
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        """Surrounds a blocking call, and leaves only short work for that call to wait for."""
         with self.lock:
-            cost = self._cost
-            marker = self._cl.enqueue_marker(self.queue) if cost > _SHORT_WORK else None
-            count = self._count
-        if marker is not None:
-            self._wait(marker)
-        if count == self._count:
-            self._cost = 0.0
+            self._open_gate()
+            self._tiny = 0
+            self._waiters += 1
+            cost, count = self._cost, self._count
+        try:
+            with self.errors():
+                if cost > _SHORT_WORK:
+                    self._wait(self._cl.enqueue_marker(self.queue))
+                yield
+            if count == self._count:
+                self._cost = 0.0
+        finally:
+            with self.lock:
+                self._waiters -= 1
 
     def _wait(self, event: Any) -> None:
         if self._cost > _SHORT_WORK:
