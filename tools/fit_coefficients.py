@@ -49,26 +49,26 @@ def polynomial(f, weight, low, high, degree, dtype=np.float32):
     return [c], error
 
 
-def rational(f, high, degree):
-    """P / Q near f from 0 to `high`. Both match at 0, and Q has one degree more."""
+def rational(f, weight, high, degree):
+    """P / Q relatively near f from 0 to `high`. Both match at 0, and Q has one degree more."""
     xs = np.array([mp.mpf(x) for x in nodes(0, high**0.5) ** 2])
     ys, start, q = np.array([f(x) for x in xs]), float(f(0)), np.ones(1)
     terms = [xs**k for k in range(1, degree + 1)] + [-ys * xs**k for k in range(1, degree + 2)]
     for _ in range(6):
-        weight = 1 / (ys * np.polyval(q[::-1], xs))
-        columns = np.array([term * weight for term in terms]).T
-        c, error = rounded_fit(columns, (ys - start) * weight, np.float32)
+        scale = weight(xs) / (ys * np.polyval(q[::-1], xs))
+        columns = np.array([term * scale for term in terms]).T
+        c, error = rounded_fit(columns, (ys - start) * scale, np.float32)
         p, q = np.float32([start, *c[:degree]]), np.float32([1, *c[degree:]])
     return [p, q], error
 
 
-def odd(f, high, degree):
+def odd(f, high, degree, dtype=np.float32):
     """f(x) = x + x^3 P(x^2)."""
 
     def rest(s):
         return (f(mp.sqrt(s)) / mp.sqrt(s) - 1) / s
 
-    return polynomial(rest, lambda s: s / (1 + s * rest(s)), 0, high**2, degree)
+    return polynomial(rest, lambda s: s / (1 + s * rest(s)), 0, high**2, degree, dtype)
 
 
 def even_factor(f, high, degree):
@@ -113,11 +113,21 @@ FITS = {
     "erf_small": lambda: polynomial(
         lambda s: mp.erf(mp.sqrt(s)) / mp.sqrt(s) - 1, lambda s: 1, 0, 0.9**2, 5
     ),
-    "erf_large": lambda: polynomial(
-        lambda a: mp.log(mp.erfc(a)) / a + 1, lambda a: a * mp.erfc(a), 0.9, 4, 6
+    "erf_large": lambda: polynomial(lambda a: mp.log(mp.erfc(a), 2), mp.erfc, 0.9, 4, 6),
+    "erfc": lambda: rational(lambda a: mp.erfc(a) * mp.exp(a * a), lambda a: 1, 10.25, 4),
+    "gelu": lambda: rational(
+        lambda a: mp.ncdf(-a) * mp.exp(a * a / 2), lambda a: 1 / (1 + a * a / 2), 14.5, 3
     ),
-    "erfc": lambda: rational(lambda a: mp.erfc(a) * mp.exp(a * a), 10.25, 4),
-    "gelu": lambda: rational(lambda a: mp.ncdf(-a) * mp.exp(a * a / 2), 14.5, 4),
+    "exp2_rough": lambda: power(2, 0.5, 4),
+    "exp_double": lambda: exponential(mp.expm1, 10, np.float64),
+    "exp2_double": lambda: power(2, 0.5, 10, np.float64),
+    "sinh_double": lambda: odd(mp.sinh, 1, 6, np.float64),
+    "log_double": lambda: odd(mp.atanh, 0.1716, 6, np.float64),
+    "pow_log_double": lambda: polynomial(
+        lambda s: 2 * (mp.atanh(mp.sqrt(s)) / mp.sqrt(s) - 1 - s / 3) / s**2,
+        lambda s: s**2 / 2,
+        *(0, 0.1716**2, 6, np.float64),
+    ),
 }
 
 if __name__ == "__main__":

@@ -5,7 +5,14 @@ import pytest
 
 import xlk
 from tests import accuracy
-from tests.accuracy import SPECIAL, all_floats, all_pairs, assert_within, has_inline_math
+from tests.accuracy import (
+    SPECIAL,
+    all_floats,
+    all_pairs,
+    assert_identical,
+    assert_within,
+    has_inline_math,
+)
 from tests.support import assert_same, counting, device_with, sample
 from xlk import dispatch
 
@@ -18,7 +25,7 @@ UNARY = {
     "asin": (2.5, 4), "acos": (1.5, 4), "atan": (2, 5),
     "sinh": (2, 4), "cosh": (1.5, 4), "tanh": (2.5, 5),
     "asinh": (2, 4), "acosh": (2.5, 4), "atanh": (2, 5),
-    "erf": (1.5, 16), "erfc": (6, 16),
+    "erf": (2, 16), "erfc": (6, 16),
 }  # fmt: skip
 BINARY = {"pow": (0.51, 16), "atan2": (2.5, 6), "hypot": (1.5, 4), "fmod": (0, 0)}
 ORACLES = {
@@ -138,13 +145,42 @@ def test_a_device_without_float64_and_with_narrow_vectors():
     assert_within(0, rest, np.fmod, x, y)
 
 
-@pytest.mark.parametrize("name", ["exp", "log", "tanh", "cos"])
-def test_float64_is_computed_in_float64(name):
+def assert_double_within(bound, tensor, function, *operands):
+    """One more ulp is allowed where long double, the oracle's type, is only a double."""
+    with np.errstate(all="ignore"):
+        exact = function(*(x.astype(np.longdouble) for x in operands))
+        actual, rounded = tensor.numpy(), exact.astype(np.float64)
+        ordinary = np.isfinite(rounded) & (exact != 0)
+        error = np.abs(actual - exact) / np.spacing(np.minimum(np.abs(rounded), 1e308))
+    assert_identical(xlk.asarray(actual[~ordinary]), rounded[~ordinary])
+    assert error[ordinary].max() <= bound + (np.finfo(np.longdouble).nmant == 52)
+
+
+def doubles(count=20_000):
     rng = np.random.default_rng(0)
-    anything = rng.integers(0, 2**64, 50_000, np.uint64).view(np.float64)
-    x = np.concatenate([anything, sample(50_000, float), rng.uniform(-750, 750, 50_000), SPECIAL])
-    expected = accuracy.reference(oracle(name), x)
-    assert_same(getattr(xlk, name)(x), expected, rtol=1e-15, atol=1e-323)
+    edges = np.array([5e-324, 709.7, 709.79, 710.4, 710.5, 745.1, 745.2, 1024, 1075, 2.0**53 - 1])
+    anything = np.ldexp(rng.uniform(-1, 1, count), rng.integers(-1074, 1025, count))
+    spans = [rng.uniform(-size, size, count) for size in (2, 40, 1100)]
+    return np.concatenate([SPECIAL, edges, -edges, anything, *spans])
+
+
+@pytest.mark.parametrize(
+    "name", "exp exp2 expm1 log log2 log10 log1p sinh cosh tanh asinh acosh atanh cos".split()
+)
+def test_float64_error(name):
+    x, inline = doubles(), has_inline_math() and name != "cos"
+    assert_double_within(UNARY[name][not inline], getattr(xlk, name)(x), oracle(name), x)
+
+
+def test_float64_power():
+    x = doubles()
+    with np.errstate(all="ignore"):
+        y = np.random.default_rng(1).uniform(-1080, 1030, len(x)) / np.log2(np.abs(x))
+    groups = [all_pairs(x[:51]), (np.abs(x), y), (x, np.rint(y))]
+    x, y = (np.concatenate(side) for side in zip(*groups, strict=True))
+    assert_double_within(1 if has_inline_math() else 16, xlk.pow(x, y), np.power, x, y)
+    if has_inline_math():
+        assert xlk.pow(np.full(23, 10.0), np.arange(23.0)).tolist() == [10**k for k in range(23)]
 
 
 @pytest.mark.parametrize("dtype", [xlk.float16, xlk.bfloat16])

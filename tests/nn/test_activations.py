@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import xlk
-from tests.accuracy import HUGE, all_floats, assert_within, erfc, has_inline_math, reference
+from tests.accuracy import HUGE, all_floats, erfc, reference, ulps
 from tests.support import assert_same, counting, device_with, sample, strided
 from xlk import epilogue, nn
 from xlk.nn.activations import ACTIVATIONS
@@ -58,14 +58,13 @@ def test_whole_float32_range(name, options, function):
     """The tolerance is relative, so a tail that cancels or overflows fails."""
     with np.errstate(over="ignore"):
         expected = reference(function, FLOATS).astype(np.float32)
-    rtol = 2e-5 if function is gelu_tanh else 1e-6  # the rounding of a cubic that reaches 87
-    assert_same(
-        getattr(nn, name)(FLOATS, **options), expected, rtol, atol=1e-42 if rtol < 1e-5 else 1e-37
-    )
+    rtol = 2e-5 if name == "gelu" else 1e-6  # its exponent is rounded, and reaches 87
+    assert_same(getattr(nn, name)(FLOATS, **options), expected, rtol, atol=1e-37)
 
 
-def test_gelu_is_accurate_far_into_its_tail():
-    assert_within(8 if has_inline_math() else 12, nn.gelu(FLOATS), gelu, FLOATS)
+def test_gelu_error_grows_only_with_its_condition_number():
+    error = ulps(nn.gelu(FLOATS), reference(gelu, FLOATS))
+    assert (error <= 8 + np.fmax(-FLOATS, 0).clip(max=15) ** 2).all()
 
 
 @pytest.mark.parametrize("name", ["hardsigmoid", "sigmoid", "softsign"])

@@ -37,19 +37,25 @@ class Overload:
     result: CType
 
 
-def define_overloads(kernel: Kernel, words: Collection[str]) -> None:
-    """Overloads each built-in among `words` that the library has inline."""
-    overloads = [found for word in sorted(words) for found in _overloads(word, kernel.target)]
+def define_overloads(kernel: Kernel, words: Collection[str], *, doubles: bool = False) -> None:
+    """Overloads each built-in among `words` that the library has inline, for double if asked."""
+    reals = [CType(dtypes.float32), *[CType(dtypes.float64)] * doubles]
+    overloads = [each for word in sorted(words) for each in _overloads(word, reals, kernel.target)]
     if overloads:
         kernel.define(kernel.render("overloads.cl.j2", overloads=overloads))
 
 
-def _overloads(word: str, target: Target) -> Iterator[Overload]:
+def _overloads(word: str, reals: list[CType], target: Target) -> Iterator[Overload]:
     # On a CPU the quick, rough forms would be calls, and slower than the accurate ones.
     name = word.removeprefix("native_").removeprefix("half_")
-    if name in _FLOAT_ARITY and library.is_inlined(name, target):
-        t = CType(dtypes.float32)
-        yield Overload(word, name, t, _FLOAT_ARITY[name], t.signed if name in _PREDICATES else t)
+    for t in reals if name in _FLOAT_ARITY else ():
+        if _is_inlined(name, t, target):
+            result = t.of("int") if name in _PREDICATES else t
+            yield Overload(word, name, t, _FLOAT_ARITY[name], result)
     if word in _INTEGER_ARITY and target.inline_math:
         for t in map(CType, dtypes.SIGNED + dtypes.UNSIGNED):
             yield Overload(word, word, t, _INTEGER_ARITY[word], t.unsigned if word == "abs" else t)
+
+
+def _is_inlined(name: str, t: CType, target: Target) -> bool:
+    return not library.definitions(f"xlk_{name}_{t}()", target)[-1].startswith("#define")
