@@ -102,11 +102,11 @@ def every_row_count(bench):
                 best[side] = min(best[side], time.perf_counter() - start)
         return best[0] / best[1]
 
-    ratios = {rows: ratio(rows, 3) for rows in range(1, 129)}
-    # The least of 128 short timings is mostly noise, so the worst are timed at length.
-    careful = {}
-    while (worst := min(ratios, key=ratios.get)) not in careful:
-        ratios[worst] = careful[worst] = ratio(worst, 10)
+    ratios = {rows: ratio(rows, 2) for rows in range(1, 129)}
+    # The least of 128 short timings is mostly noise, so the worst are timed again, at length.
+    for rows in sorted(ratios, key=ratios.get)[:12]:
+        ratios[rows] = ratio(rows, 10)
+    worst = min(ratios, key=ratios.get)
     median = np.median(list(ratios.values()))
     figure = f"{ratios[worst]:.2f}x (target 0.9x)  [at {worst} rows; median {median:.2f}x]"
     bench.report(name, figure, ratios[worst] >= 0.9)
