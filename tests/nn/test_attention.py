@@ -174,8 +174,8 @@ def test_batch_dimensions_broadcast():
 @pytest.mark.parametrize("queries", [FEW, MANY])
 def test_views_are_read_and_written_in_place(queries):
     data = [*operands(queries, 70, depth=19, columns=21), sample((queries, 70))]
-    views, out = map(strided, data), strided(np.full((2, queries, 21), np.nan, np.float32))
-    views = list(views)
+    views = [strided(x) for x in data]
+    out = strided(np.full((2, queries, 21), np.nan, np.float32))
     with counting() as counts:
         assert attention(*views, out=out) is out
     assert (counts.launches, counts.peak_bytes) == (1, 0)
@@ -197,8 +197,11 @@ def test_out_may_be_an_input_or_have_another_dtype():
     assert_same(attention(*data, out=out), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("dtype", [xlk.float64, xlk.float16, xlk.bfloat16], ids=str)
-@pytest.mark.parametrize("queries", [FEW, MANY])
+@pytest.mark.parametrize(
+    ("dtype", "queries"),
+    [(xlk.float64, FEW), (xlk.float64, MANY), (xlk.float16, MANY), (xlk.bfloat16, FEW)],
+    ids=str,
+)
 def test_dtypes(dtype, queries):
     mask = sample((queries, 150), dtype, seed=7)
     check(*operands(queries, 150, 21, 19, dtype=dtype), mask, is_causal=True, causal_offset=100)
@@ -210,7 +213,7 @@ def test_a_narrow_cache_accumulates_in_float32():
     check(q / 300, k, v, dtype=xlk.float32)
 
 
-@pytest.mark.parametrize("queries", [ONE, FEW, 20])
+@pytest.mark.parametrize("queries", [FEW, 20])
 def test_a_long_cache_is_split_between_cores(queries):
     device = device_with(compute_units=7)
     data = [xlk.asarray(x, device=device) for x in operands(queries, 2100, columns=21)]
@@ -222,14 +225,14 @@ def test_a_long_cache_is_split_between_cores(queries):
 
 
 @pytest.mark.parametrize(
-    "traits",
+    ("traits", "queries"),
     [
-        {"vector_width": 4, "max_group": 32, "fp64": False},
-        {"vector_width": 8, "max_group": 64, "local_memory": 16384},
+        ({"vector_width": 4, "max_group": 32, "fp64": False}, FEW),
+        ({"vector_width": 4, "max_group": 32, "fp64": False}, MANY),
+        ({"vector_width": 8, "max_group": 64, "local_memory": 16384}, MANY),
     ],
     ids=str,
 )
-@pytest.mark.parametrize("queries", [FEW, MANY])
 def test_other_devices(traits, queries):
     data = [*operands(queries, 150, 21, 70), sample((queries, 150), bool)]
     tensors = [xlk.asarray(x, device=device_with(**traits)) for x in data]

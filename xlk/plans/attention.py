@@ -52,6 +52,7 @@ class CpuDecode:
     vectors: int  # of columns; `rows` x `vectors` accumulators fit the registers
     keys: int = 64  # a multiple of `lanes`
     columns: int = 1024
+    ahead: int = 32  # keys by which prefetches lead
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,13 @@ class _Head:
 
     def vload(self, width: int, *index: Index, count: Index | None = None) -> str:
         return self.operand.vload(width, *self.leading, *index, count=count)
+
+    def prefetch(self, *index: Index) -> str:
+        """A statement. The index may be out of range."""
+        if not self.operand.is_unit(-1):
+            return ""
+        address = self.operand.pointer(*self.leading, *index)
+        return f"xlk_prefetch_{self.operand.storage}({address});"
 
     def store(self, *index: Index, value: str) -> str:
         return self.operand.store(*self.leading, *index, value=value)
@@ -287,9 +295,8 @@ def _emit(plan: Plan, views: dict[str, View], scale: View, offset: View, dtype: 
     splits = _count_splits(plan.target, tasks, keys)
 
     kernel = plan.kernel()
-    shared = _declare(kernel, out, dtype, splits)
-    for name, size in dict(rows=rows, keys=keys, depth=depth, blocks=blocks, pieces=pieces).items():
-        kernel.size(name, size)
+    sizes = {"rows": rows, "keys": keys, "depth": depth, "blocks": blocks, "pieces": pieces}
+    shared = _declare(kernel, out, dtype, splits=splits, **sizes)
     leading = shared["batch"]
     hooks: dict[str, _Head | None] = {"mask": None, "statistics": None}
     hooks |= {name: _Head(kernel.input(name, x, dtype), leading) for name, x in views.items()}
@@ -325,9 +332,8 @@ def _emit_merge(plan: Plan, parts: View, statistics: View, out: View) -> None:
     width = 1 if on_gpu else plan.target.lanes(parts.dtype)
     vectors = ceil_div(out.shape[-1], width)
     items = math.prod(out.shape[:-1]) * vectors
-    shared = _declare(kernel, out, parts.dtype, splits=parts.shape[0])
-    for name, size in dict(queries=out.shape[-2], vectors=vectors, items=items).items():
-        kernel.size(name, size)
+    sizes = {"splits": parts.shape[0], "queries": out.shape[-2], "vectors": vectors, "items": items}
+    shared = _declare(kernel, out, parts.dtype, **sizes)
     leading = shared["batch"]
     body = kernel.render(
         "attention/merge.cl.j2",
@@ -344,10 +350,10 @@ def _emit_merge(plan: Plan, parts: View, statistics: View, out: View) -> None:
         kernel.launch_items(body, items)
 
 
-def _declare(kernel: Kernel, out: View, dtype: DType, splits: int) -> dict[str, Any]:
-    """Declares the sizes that every template has, and returns the parameters that they all take."""
+def _declare(kernel: Kernel, out: View, dtype: DType, **sizes: int) -> dict[str, Any]:
+    """Declares `sizes` and those of `out`, and returns the parameters that every template takes."""
     *batch, members, _, columns = out.shape
-    for name, size in dict(members=members, columns=columns, splits=splits).items():
+    for name, size in {"members": members, "columns": columns, **sizes}.items():
         kernel.size(name, size)
     return {
         "t": compute_type(dtype),
