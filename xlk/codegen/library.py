@@ -38,11 +38,6 @@ def _definition(name: str, types: str, target: Target) -> str | None:
     return text or f"#define xlk_{name}{types} {name}"
 
 
-def is_inlined(name: str, target: Target) -> bool:
-    """Whether the library has its own scalar float version of the built-in `name`."""
-    return not (_definition(name, "_float", target) or "#define").startswith("#define")
-
-
 def definitions(source: str, target: Target) -> list[str]:
     """The functions that `source` needs, each after those that it calls."""
     seen: set[str] = set()

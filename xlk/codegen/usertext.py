@@ -60,7 +60,7 @@ class UserText:
     each floating literal unless `doubles` is set."""
 
     def __init__(self, function: str, text: str, *, doubles: bool) -> None:
-        self._function = function
+        self._function, self.doubles = function, doubles
         self._text = text = re.sub(r"\r\n?", "\n", text)
         found = (Token(m.lastgroup or "", m[0], m.start()) for m in _TOKEN.finditer(text))
         self.tokens = [token for token in found if token.kind != "comment"]

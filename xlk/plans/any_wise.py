@@ -210,7 +210,7 @@ def _emit(
         for v in read
     ]
 
-    define_overloads(kernel, text.words)
+    define_overloads(kernel, text.words, doubles=text.doubles)
     parameters = [
         f"{'const ' if v.channels else ''}{v.type} {'*' * bool(v.channels)}{v.name}" for v in read
     ]

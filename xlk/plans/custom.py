@@ -137,7 +137,7 @@ def plan_template(
 
     text = UserText(template.name, template.render(names), doubles=real == dtypes.float64)
     kernel.explain, kernel.unbounded = text.explain, text.may_loop
-    define_overloads(kernel, text.words)
+    define_overloads(kernel, text.words, doubles=text.doubles)
     body = "".join(constants) + user_block(text.code)
     if local is not None:
         kernel.launch(f"{body}\n;", grid, local)  # unbraced: __local must be outermost
