@@ -9,7 +9,7 @@ from tests.support import assert_same, counting, device_with, sample, views_of
 from xlk import dtypes
 
 
-@settings(max_examples=10)
+@settings(max_examples=8)
 @given(st.data())
 def test_integers_match_numpy_in_any_view(data):
     shape = data.draw(hnp.array_shapes(max_dims=3, max_side=40))

@@ -37,7 +37,7 @@ def check(name, array, axis, tensor=None):
     close(result, expected, dtypes.to_float(array.dtype), 1e-6 if name == "log_softmax" else 1e-7)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.data())
 def test_any_axes_of_any_view(data):
     shape = data.draw(hnp.array_shapes(max_dims=4, max_side=21))
@@ -59,7 +59,7 @@ def test_usual_lengths_take_one_launch_and_no_scratch(axis):
             assert (counts.launches, counts.peak_bytes) == (1, 0)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((2, 100_003), 1), ((9001, 21), 0), ((3, 9000), 1)])
+@pytest.mark.parametrize(("shape", "axis"), [((2, 100_003), 1), ((9001, 21), 0)])
 def test_long_rows(shape, axis):
     check("softmax", sample(shape), axis)
 

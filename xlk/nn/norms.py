@@ -73,7 +73,8 @@ def rms_norm(
     out: Tensor | None = None,
 ) -> Tensor:
     """x / sqrt(mean(x²) + eps) * weight, over the last axes of x, whose shape is
-    `normalized_shape`. `eps` is by default the machine epsilon of the dtype that x is computed in."""
+    `normalized_shape`. `eps` is by default the machine epsilon of float32, or of float64 for
+    float64 input."""
     with naming("rms_norm"):
         parameters = ("rms_norm", as_ints(normalized_shape))
         if eps is None:

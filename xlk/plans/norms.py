@@ -178,7 +178,7 @@ def _hooks(
         return y.vstore(width, *index, value=value, axis=axis)
 
     constant = kernel.source("eps", eps, t.dtype).load() if eps else 0
-    return {"norm": norm, "t": t, "x": sources["x"], "write": write, "eps": constant}
+    return {"norm": norm, "t": t, "x": sources["x"], "y": y, "write": write, "eps": constant}
 
 
 def _emit_short(

@@ -29,7 +29,7 @@ _OF_NOTHING = {
     **dict.fromkeys(("prod", "all"), 1),
     **dict.fromkeys(("mean", "var", "std"), math.nan),
 }
-_MIN_INTERLEAVED = 256
+_MIN_INTERLEAVED = 16
 
 
 def plan_reduce(
@@ -162,7 +162,9 @@ def _itemsize(dtype: DType) -> int:
 def _is_interleaved(rows: Rows) -> bool:
     """Whether a few long rows alternate in memory, as the channels of a frame do."""
     packed = (rows.column_stride, rows.inner_stride) == (1, rows.columns)
-    return packed and rows.columns <= SHORT_ROW and rows.inner >= _MIN_INTERLEAVED
+    return (
+        packed and rows.columns <= SHORT_ROW and rows.inner >= 4 and rows.length >= _MIN_INTERLEAVED
+    )
 
 
 def _flatten_channels(view: View, axis: int) -> View:

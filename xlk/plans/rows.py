@@ -230,12 +230,12 @@ def choose_schedule(
 
     if target.schedule == "gpu":
         group = target.max_group
-        team = min(group, _power_below(max(1, rows.length // 4)))
+        team = min(group, _power_below(max(1, rows.length // 8)))
         if not rows.is_dense:
             team = min(team, _power_below(max(1, group // min(rows.columns, _COALESCED))))
         teams = min(group // team, rows.count)
         wanted = _GROUPS_PER_GPU_UNIT * target.compute_units
-        size = chunk(ceil_div(rows.count, teams), wanted, 32 * team, 2048 * team)
+        size = chunk(ceil_div(rows.count, teams), wanted, 32 * team, 1024 * team)
         return Teams(group, team, teams, size, rows.is_dense)
 
     wanted = _ITEMS_PER_CORE * target.compute_units
@@ -243,7 +243,9 @@ def choose_schedule(
     if channels > 1 or _runs_along(rows):
         width = min(lanes, _power_below(rows.inner))
         unroll = max(1, 4 // channels) if rows.inner >= 8 * lanes else 1
-        size = chunk(rows.count // channels, wanted, _MIN_PART // channels, 8 * _MIN_PART)
+        size = chunk(
+            rows.count // channels, wanted, _MIN_PART // channels, 4 * _MIN_PART // channels
+        )
         return Along(width, unroll, size, channels)
 
     width = min(lanes, _power_below(rows.columns))
@@ -253,7 +255,7 @@ def choose_schedule(
         tile = min(tile, max(_MIN_TILE, rows.count // wanted))
     tile = round_up(ceil_div(rows.columns, ceil_div(rows.columns, tile)), width * unroll)
     owners = rows.count // rows.columns * ceil_div(rows.columns, tile)
-    size = chunk(owners, wanted, max(_MIN_CHUNK, _MIN_PART // tile), 2048)
+    size = chunk(owners, wanted, max(_MIN_CHUNK, _MIN_PART // tile), 1024)
     # Each element of the depth is a stream for the prefetcher, unless they are close together.
     depth = 32 if abs(rows.inner_stride) <= 64 else 8
     return Across(width, unroll, size, tile, depth, _MAX_TILE // width if unroll > 1 else 8)

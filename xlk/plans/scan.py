@@ -61,7 +61,8 @@ def emit_scan(plan: Plan, kind: str, x: View, axis: int, out: View) -> None:
     in_order = kind == "prod" and dtypes.is_float(out.dtype)
     whole = rows.length if in_order else _WHOLE_ROW
     schedule = choose_schedule(plan.target, rows, out.dtype, whole=whole)
-    if in_order:
+    gathers = isinstance(schedule, Along) and rows[out].strides[-1] != 1
+    if in_order or gathers:  # filling a vector lane by lane costs more than scanning it saves
         schedule = _one_walker(schedule)
     split = schedule.chunk < rows.length
     starts = _starts(plan, kind, rows, rows[x], schedule.chunk, out.dtype) if split else None
