@@ -68,7 +68,9 @@ class Device:
                 return self._stream
             try:
                 with driver.settings():
-                    return self._adopt(cl.CommandQueue(cl.Context([self._cl_device])))
+                    # Named, because on Intel's runtime a queue does not keep its context valid.
+                    context = cl.Context([self._cl_device])
+                    return self._adopt(cl.CommandQueue(context))
             except cl.Error as error:
                 raise DeviceError(f"could not open {self.name}: {error}") from error
 
