@@ -11,7 +11,6 @@ import video
 import xlk
 from xlk import nn
 
-CHANGE = "O[0] = max(abs_diff(I0[0], I1[0]), max(abs_diff(I0[1], I1[1]), abs_diff(I0[2], I1[2])))"
 # An active cell is tinted, and has a solid line round it. o0 and o1 are the row and the column.
 DRAW = """
     const int y = o0 % cell, x = o1 % cell;
@@ -22,12 +21,13 @@ COLOR = np.array([255, 32, 96], np.uint8)
 
 
 def active_cells(frame: xlk.Tensor, previous: xlk.Tensor, cell: int, threshold: int) -> xlk.Tensor:
-    """Whether each cell's pixels changed by more than `threshold` on average: (rows, columns, 1)."""
-    change = xlk.any_wise(CHANGE, frame, previous, channel_axis=-1, out_channels=1)
+    """Whether each cell's mean colour changed by more than `threshold`: (rows, columns, 1)."""
+    # Signed, so that the flicker of fine texture cancels out within a cell.
+    change = frame.astype(xlk.int16) - previous
     # The cells at the bottom and the right may be cut short: their padding is not counted.
     padding = (0, -frame.shape[0] % cell, 0, -frame.shape[1] % cell)
     level = nn.avg_pool2d(change, cell, padding=padding, count_include_pad=False, layout="NHWC")
-    return level > threshold
+    return xlk.max(abs(level), axis=-1, keepdims=True) > threshold
 
 
 def draw(frame: xlk.Tensor, active: xlk.Tensor, cell: int) -> xlk.Tensor:
@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("video", nargs="?", help="a file or a camera (default: the sample clip)")
     parser.add_argument("-o", "--output", default="motion.mp4", help="default: %(default)s")
     parser.add_argument("--cell", type=int, default=16, help="a cell's side in pixels (16)")
-    parser.add_argument("--threshold", type=int, default=10, help="mean change, of 255 (10)")
+    parser.add_argument("--threshold", type=int, default=5, help="mean change, of 255 (5)")
     parser.add_argument("--frames", type=int, help="stop after this many")
     args = parser.parse_args()
     if not 1 <= args.cell <= 1024 or not 0 <= args.threshold <= 255:

@@ -77,7 +77,9 @@ def test_average_over_random_geometry(geometry, layout, count):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_common_window_at_every_width_around_a_vector(layout):
     for width in [3, 4, 15, 16, 17, 30, 31, 32, 33, 34, 63, 64, 65, 66, 67, 131]:
-        check_max(awkward((2, 32, 6, width)), layout, kernel_size=3, stride=2, padding=1)
+        x = awkward((2, 32, 6, width))
+        for padding in (1, (2, 1, 0, 2)):
+            check_max(x, layout, kernel_size=3, stride=2, padding=padding)
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4, 5, 8, 65, 128])
@@ -118,7 +120,7 @@ def test_large_windows_with_ties(layout):
 def test_the_sizes_of_valid_same_and_explicit_padding():
     def pooled(columns, padding):
         row = np.arange(columns, dtype=np.float32).reshape(1, 1, columns)
-        y, at = nn.max_pool2d(-row, (1, 5), (1, 4), padding, return_indices=True)
+        _, at = nn.max_pool2d(-row, (1, 5), (1, 4), padding, return_indices=True)
         return nn.max_pool2d(row, (1, 5), (1, 4), padding).tolist()[0][0], at.tolist()[0][0]
 
     assert pooled(11, "VALID") == ([4, 8], [0, 4])

@@ -53,6 +53,16 @@ def test_common_windows_at_every_width_around_a_vector(layout):
         check_avg_grad((2, 32, 7, width), layout, kernel_size=2)
 
 
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_unrolled_windows_with_any_padding(layout, stride):
+    for padding in [0, (1, 0, 2, 1), (2, 1, 1, 2), (5, 4, 3, 6)]:
+        for size in [(6, 70), (7, 9)]:
+            window = {"kernel_size": 3, "stride": stride, "padding": padding, "ceil_mode": True}
+            check_max_grad(awkward((2, 32, *size)), layout, **window)
+            check_avg_grad((2, 32, *size), layout, count=size[0] == 6, **window)
+
+
 @pytest.mark.parametrize("stride", [1, 3, 4])
 def test_other_short_strides(stride):
     for width in (7, 83):

@@ -19,6 +19,9 @@ from xlk.target import Target
 FEW_CHANNELS = 4
 # Up to this column stride, a row kernel has it in its source and moves columns with shuffles.
 MAX_SHUFFLED_STRIDE = 4
+# Bytes by which a CPU's prefetches lead: at least, and at most.
+_LEAST_LEAD = 8192
+_MOST_LEAD = 2**16
 _ITEMS_PER_CORE = 16
 _MAX_GPU_GROUPS = 2**16
 _GPU_ITEMS_PER_CORE = 2048
@@ -49,6 +52,15 @@ class Geometry:
         shapes = {(axis.kernel, axis.stride, axis.dilation) for axis in (self.rows, self.columns)}
         common = {(2, 2, 1), (3, 2, 1), (3, 1, 1)}
         return not self.adaptive and len(shapes) == 1 and shapes <= common
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether every window's average has the same divisor, its area."""
+        for axis in (self.rows, self.columns):
+            overhang = (axis.outputs - 1) * axis.stride + axis.span - axis.before - axis.size
+            if overhang > axis.after or (not self.count_padding and max(axis.before, overhang) > 0):
+                return False
+        return True
 
     def parameters(self, kernel: Kernel, *, fixed_column_stride: bool = False) -> dict[str, Any]:
         """For the macros of `pooling/window.cl.j2`. Each number is a constant or a C name."""
@@ -180,6 +192,14 @@ class PixelSchedule:
 def define_sizes(kernel: Kernel, **sizes: int) -> None:
     for name, value in sizes.items():
         kernel.size(name, value)
+
+
+def define_lead(kernel: Kernel, view: View, rows: int) -> None:
+    """Sets `ahead` for a kernel that moves down `view` by `rows` rows at a time: a prefetch asks
+    for the same column some moves later or, where that is too far, for later in the row."""
+    step, least = rows * view.strides[-3], _LEAST_LEAD // view.dtype.itemsize
+    near = 0 < abs(step) * view.dtype.itemsize <= _MOST_LEAD
+    kernel.size("ahead", step * ceil_div(least, abs(step)) if near else least)
 
 
 def share(target: Target, extent: int, others: int) -> int:

@@ -18,6 +18,7 @@ from xlk.plans.pooling.arrangement import (
     Geometry,
     Images,
     PixelSchedule,
+    define_lead,
     define_sizes,
     gpu_band,
     launch_strided,
@@ -80,20 +81,35 @@ def _emit_gather(plan: Plan, geometry: Geometry, views: Mapping[str, View], dtyp
             kernel, geometry, images if images.is_interleaved else images.planar(), dtype
         )
     elif images.is_interleaved and images.channels > FEW_CHANNELS:
-        parameters = _hooks(kernel, images.views, dtype) | geometry.parameters(kernel)
-        parameters |= PixelSchedule.choose(plan.target, images, dtype).parameters(kernel, images)
-        parameters |= images.parameters(kernel)
-        body = kernel.render("pooling/gradient_pixels_cpu.cl.j2", **parameters)
-        kernel.launch_items(body, images.planes * geometry.rows.size)
+        _by_cpu_pixels(kernel, geometry, images, dtype)
     else:
         _by_rows(kernel, geometry, images.planar(), dtype)
 
 
+def _row_groups(geometry: Geometry) -> tuple[int, int]:
+    """How many rows of dx a CPU takes together, and how many such groups cover the image."""
+    rows = geometry.rows.stride if geometry.is_common else 1
+    return rows, ceil_div(geometry.rows.before % rows + geometry.rows.size, rows)
+
+
+def _by_cpu_pixels(kernel: Kernel, geometry: Geometry, images: Images, dtype: DType) -> None:
+    schedule = PixelSchedule.choose(kernel.target, images, dtype)
+    rows, groups = _row_groups(geometry)
+    define_lead(kernel, images.leader, rows)
+    define_sizes(kernel, groups=groups)
+    parameters = _hooks(kernel, images.views, dtype) | geometry.parameters(kernel)
+    parameters |= schedule.parameters(kernel, images) | images.parameters(kernel)
+    body = kernel.render("pooling/gradient_pixels_cpu.cl.j2", rows=rows, **parameters)
+    kernel.launch_items(body, images.planes * groups)
+
+
 def _by_rows(kernel: Kernel, geometry: Geometry, images: Images, dtype: DType) -> None:
-    height, stride, width = geometry.rows.size, geometry.columns.stride, kernel.target.lanes(dtype)
-    band = share(kernel.target, height, images.planes)
-    bands = ceil_div(height, band)
-    define_sizes(kernel, band=band, bands=bands)
+    stride, width = geometry.columns.stride, kernel.target.lanes(dtype)
+    rows, groups = _row_groups(geometry)
+    band = share(kernel.target, groups, images.planes)
+    bands = ceil_div(groups, band)
+    define_lead(kernel, images.leader, rows)
+    define_sizes(kernel, groups=groups, band=band, bands=bands, uniform=geometry.is_uniform)
     shuffled = stride <= MAX_SHUFFLED_STRIDE
     parameters = _hooks(kernel, images.flat_rows(), dtype) | images.parameters(kernel)
     parameters |= geometry.parameters(kernel, fixed_column_stride=shuffled)
@@ -102,7 +118,8 @@ def _by_rows(kernel: Kernel, geometry: Geometry, images: Images, dtype: DType) -
         places = [column % stride * width + column // stride for column in range(stride * width)]
         parameters["picks"] = [places[v * width : (v + 1) * width] for v in range(stride)]
     template = "pooling/gradient_rows_cpu.cl.j2" if shuffled else "pooling/gradient_wide_cpu.cl.j2"
-    kernel.launch_items(kernel.render(template, width=width, **parameters), images.planes * bands)
+    body = kernel.render(template, width=width, rows=rows, **parameters)
+    kernel.launch_items(body, images.planes * bands)
 
 
 def _by_gpu_pixels(kernel: Kernel, geometry: Geometry, images: Images, dtype: DType) -> None:

@@ -18,6 +18,7 @@ from xlk.plans.pooling.arrangement import (
     Geometry,
     Images,
     PixelSchedule,
+    define_lead,
     define_sizes,
     gpu_band,
     launch_strided,
@@ -27,9 +28,11 @@ from xlk.plans.pooling.reducers import NO_TAP, Reducer, check_area
 from xlk.target import Target
 
 _RESULTS = ("y", "indices", "mask", "taps")
-# Elements in the private buffer of the row kernel, and how many of them it prefers to use.
+# Elements in the private buffer of the row kernel; the bytes of it that stay in the nearest cache
+# beside the input; and the rows that it likes to have there, to share the work of each column.
 _BUFFER = 8192
-_BUSY_BUFFER = 2048
+_BUSY_BYTES = 8192
+_LEAST_BAND = 2
 # A GPU shares a window among work-items only if each is left with this many taps.
 _TAPS_PER_MEMBER = 16
 _FULL_GPU_CORE = 1024
@@ -47,10 +50,11 @@ class RowSchedule:
 
     @staticmethod
     def choose(
-        target: Target, images: Images, geometry: Geometry, width: int
+        target: Target, images: Images, geometry: Geometry, reducer: Reducer
     ) -> RowSchedule | None:
         """None where the buffer cannot hold a window, or most of what it holds would be skipped."""
         rows, columns, channels = geometry.rows, geometry.columns, images.channels
+        width = target.lanes(reducer.dtype)
         sparse = max(columns.stride, columns.dilation) > width * columns.kernel
         hollow = (rows.may_miss_input or columns.may_miss_input) and not geometry.adaptive
         if sparse or hollow:
@@ -64,13 +68,14 @@ class RowSchedule:
 
         if pitch(step) > _BUFFER:
             return None
-        fits = (
-            step
-            + (_BUFFER - pitch(step)) // round_up(step * columns.stride * channels, width) * step
-        )
+        busy = min(_BUFFER, _BUSY_BYTES // sum(f.type.dtype.itemsize for f in reducer.fields))
+        # Neighbouring tiles both read what their windows share, so wide windows get wide tiles.
+        room = min(_BUFFER, max(busy // _LEAST_BAND, 8 * columns.span * channels))
+        each = round_up(step * columns.stride * channels, width)
+        fits = step * (1 + max(0, room - pitch(step)) // each)
         tile = round_up(ceil_div(columns.outputs, ceil_div(columns.outputs, fits)), step)
         others = images.planes * ceil_div(columns.outputs, tile)
-        band = min(share(target, rows.outputs, others), max(1, _BUSY_BUFFER // pitch(tile)))
+        band = min(share(target, rows.outputs, others), max(1, busy // pitch(tile)))
         return RowSchedule(width, shuffled, tile, band, pitch(tile))
 
 
@@ -126,7 +131,7 @@ def emit_pool(
         return
     if images.channels <= FEW_CHANNELS:
         flat = images if images.channels == 1 or images.has_flat_rows else images.planar()
-        schedule = RowSchedule.choose(target, flat, geometry, target.lanes(reducer.dtype))
+        schedule = RowSchedule.choose(target, flat, geometry, reducer)
         if schedule:
             pooling.by_rows(flat, schedule)
             return
@@ -141,6 +146,7 @@ class _Pooling:
     finish: ex.Expression | None
 
     def by_rows(self, images: Images, schedule: RowSchedule) -> None:
+        define_lead(self.kernel, images.leader, self.geometry.rows.stride)
         kernel, rows, columns = self.kernel, self.geometry.rows, self.geometry.columns
         bands, tiles = (
             ceil_div(rows.outputs, schedule.band),
@@ -172,6 +178,7 @@ class _Pooling:
         kernel.launch_items(body, images.planes * bands * tiles)
 
     def by_cpu_pixels(self, images: Images) -> None:
+        define_lead(self.kernel, images.leader, self.geometry.rows.stride)
         lines, columns = images.planes * self.geometry.rows.outputs, self.geometry.columns.outputs
         tile = share(self.kernel.target, columns, lines)
         tiles = ceil_div(columns, tile)
