@@ -44,6 +44,12 @@ def test_each_transpose_form_at_the_edges_of_tiles_and_blocks(left, right):
         check(131, k, 131, left, right)
 
 
+@pytest.mark.parametrize("right", [False, True])
+def test_a_matrix_large_enough_to_be_prefetched(right):
+    for m in (131, 259):
+        check(m, 401, 403, right=right)
+
+
 def test_results_about_the_size_of_one_tile():
     for m, n in itertools.product(around(32, 64), repeat=2):
         check(m, 33, n)
@@ -61,6 +67,7 @@ def test_few_columns():
     for n in (1, 3, 8, 9):
         check(101, 70, n)
     check(101, 70, 3, left=True)
+    check(101, 3, 1)
 
 
 def test_many_small_matrices():

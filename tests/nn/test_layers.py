@@ -102,6 +102,9 @@ def test_an_activations_scalars_are_run_time_values():
             result = nn.linear(x, weight, bias, activation=clamp)
             assert_close(result, np.clip(affine(x.numpy()), low, high))
     assert (counts.launches, len(set(counts.sources))) == (2, 1)
+    misses = xlk.cache_info().misses
+    nn.linear(x, weight, bias, activation=lambda y: xlk.clip(y, 1.0, 2.0))
+    assert xlk.cache_info().misses == misses
 
 
 def test_an_activation_that_is_not_elementwise_sees_rows_and_features():
@@ -124,6 +127,12 @@ def test_dtypes():
     assert_close(layer(x.astype(np.float32)), expected)
     a, b, c = sample((3, 140), np.int8), sample((75, 140), np.int8, 1), sample(75, np.int32)
     assert_same(nn.linear(a, b, c), a.astype(np.int32) @ b.T + c)
+
+
+@pytest.mark.parametrize(("given", "stored"), [(np.float32, np.int64), (np.float64, np.float32)])
+def test_a_layer_summed_in_another_width_than_its_weights(given, stored):
+    x, weight = sample((40, 140), given), (WEIGHT * 30).astype(stored)
+    assert_same(nn.Linear(weight)(x), affine(x, weight, None).astype(given), atol=1e-4)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float16, 1e-3)])

@@ -6,10 +6,11 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 from xlk import dispatch, epilogue
+from xlk.codegen import expression as ex
 from xlk.dispatch import TensorLike, apply
 from xlk.dtypes import DType
 from xlk.errors import naming
@@ -19,8 +20,13 @@ from xlk.plans.gemm.linear import Emit, Fusion, plan_dense, result_dtype
 from xlk.runtime.device import Device
 from xlk.tensor import Tensor
 
-# One object for each distinct expression, so that a function traced anew is still a cache hit.
-_fusion = lru_cache(maxsize=256)(Fusion)
+_fusions: WeakValueDictionary[Hashable, Fusion] = WeakValueDictionary()
+
+
+def _fusion(expression: ex.Expression, scalars: int) -> Fusion:
+    """One object for each distinct expression, so that a function traced anew is a cache hit."""
+    key = (ex.render_function("", expression), *ex.arguments(expression), expression.dtype, scalars)
+    return _fusions.setdefault(key, Fusion(expression, scalars))
 
 
 @dataclass(frozen=True)

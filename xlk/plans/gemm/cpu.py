@@ -22,6 +22,7 @@ from xlk.target import Target
 
 _FEW_ROWS = 4
 _NEAR = 128  # rows up to this far apart share pages, and few enough sets of the cache
+_CACHED = 2**19  # bytes of a matrix so small that prefetching it would only be in the way
 _SMALL = 16  # the most columns for the direct kernel
 # Fewer multiply-adds than this do not repay waking another core, when they run from registers
 # and when each needs a load.
@@ -38,6 +39,7 @@ class Blocking:
     The tile's sums, two vectors of the panel and one broadcast must fit the registers: 32 with 16
     lanes, otherwise 16. A panel of `depth` rows is to stay in L1 and the blocks, which are private
     arrays, in L2. `depth` is a multiple of `K_ALIGNMENT`, `rows` of `height`, `columns` of `width`.
+    A block of fewer rows may have more columns.
     """
 
     lanes: int
@@ -58,8 +60,8 @@ class Blocking:
     @staticmethod
     def choose(target: Target, dtype: DType) -> Blocking:
         height = 8 if target.vector_width == 16 else 6
-        lanes = target.lanes(dtype)
-        return Blocking(lanes, height, K_ALIGNMENT, 768 // dtype.itemsize, max(256, 32 * lanes))
+        rows = round_up(1024 // dtype.itemsize, height)
+        return Blocking(target.lanes(dtype), height, K_ALIGNMENT, rows, 256)
 
 
 def panel_width(target: Target, dtype: DType) -> int:
@@ -77,7 +79,8 @@ def emit(plan: Plan, product: Product) -> None:
             return _dots(plan, wide)
     elif wide.n == 1 and wide.batch:
         return _rows(plan, wide.side_by_side())
-    if wide.m <= _FEW_ROWS and wide.n > _SMALL and not is_along_k(wide.views[1]):
+    streams = wide.k < 2 * lanes or not is_along_k(wide.views[1])
+    if wide.m <= _FEW_ROWS and wide.n > _SMALL and streams:
         return _rows(plan, wide)
     product = product.along_output()
     if product.n > _SMALL:
@@ -112,7 +115,7 @@ def _block_shape(target: Target, product: Product, blocking: Blocking) -> tuple[
     shapes = (
         (rows, columns)
         for rows in sizes(product.m, blocking.rows, blocking.height)
-        for columns in sizes(product.n, blocking.columns, blocking.width)
+        for columns in sizes(product.n, blocking.rows // rows * blocking.columns, blocking.width)
     )
     return min(shapes, key=cost)
 
@@ -125,6 +128,8 @@ def _suits_tile(view: View, product: Product) -> bool:
 def _blocked(plan: Plan, product: Product) -> None:
     blocking = Blocking.choose(plan.target, product.dtype)
     rows, columns = _block_shape(plan.target, product, blocking)
+    if product.m == 1:  # one panel after another: the hardware prefetches a plain stream best
+        columns = blocking.width
     down, across = ceil_div(product.m, rows), ceil_div(product.n, columns)
     blocks = product.batches * down * across
     frame = Frame(plan, product, _parts(plan.target, blocks, product, _MIN_TILED_WORK))
@@ -136,6 +141,8 @@ def _blocked(plan: Plan, product: Product) -> None:
     a.in_place = _suits_tile(product.a, product) and product.n <= _NEAR
     if isinstance(product.b, View) and product.b.strides[-1] == 1:
         b.in_place = _suits_tile(product.b, product) and product.n % blocking.width == 0
+    if isinstance(product.b, View) and product.k * product.n * product.b.dtype.itemsize < _CACHED:
+        b.streams = False
     body = frame.render("blocked_cpu", a=a, b=b, s=blocking)
     frame.kernel.launch_items(body, frame.parts * blocks)
     frame.finish()
@@ -154,7 +161,7 @@ def _launch_runs(frame: Frame, body: str, steps: int, work: int) -> None:
 def _dots(plan: Plan, product: Product) -> None:
     height = power_above(product.m, _FEW_ROWS)
     registers = 16 if plan.target.vector_width == 16 else 8
-    width = power_above(product.n, min(4, registers // height))
+    width = power_above(product.n, min(8, registers // height))
     across = ceil_div(product.n, width)
     parts = _parts(plan.target, product.batches * across, product, _MIN_STREAMED_WORK)
     frame = Frame(plan, product, parts)

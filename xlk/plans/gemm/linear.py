@@ -165,7 +165,8 @@ def plan_pack(plan: Plan) -> None:
     """A weight of `[out, in]` as `[panel, in, column]`, the last panel padded with zeros."""
     weight = plan.tensor(0)
     (features, depth), (step, k_step) = weight.shape, weight.strides
-    width = panel_width(plan.target, accumulator(weight.dtype))
+    # As wide as any input's dtype needs: an int64 weight meets a float32 input in float32.
+    width = panel_width(plan.target, dtypes.promote(weight.dtype, dtypes.float32))
     whole, left = divmod(features, width)
     packed = plan.output((ceil_div(features, width), depth, width), weight.dtype)
     panels = weight.restride((whole, depth, width), (width * step, k_step, step))

@@ -16,8 +16,6 @@ from xlk.codegen.kernel import Kernel
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 
-CACHE_LINE = 64  # bytes
-
 
 class Loader(ABC):
     """Writes the C that reads an operand, whatever form it is stored in."""
@@ -25,6 +23,7 @@ class Loader(ABC):
     type: CType  # of the values that it gives
     along_k: bool  # the direction in which neighbours are cheap to read: k, or else j
     run: int = 4  # the neighbours that a GPU work-item fetches at once: 4 or 8
+    streams: bool = False  # whether it has lines of memory that the CPU's tile can prefetch
     in_place: bool = False  # whether the CPU's tile reads it where it lies: see `StridedLoader`
 
     @abstractmethod
@@ -51,7 +50,7 @@ class Loader(ABC):
         return kernel.render("gemm/panel.cl.j2", source=self, width=width, lanes=lanes, **names)
 
     def prefetch(self, batch: Sequence[Index], k: str, depth: str, j: str, width: int) -> str:
-        """Statements that prefetch `depth` rows of a panel; the next call asks for those below."""
+        """Statements that prefetch `depth` rows of a panel; for a loader that never `streams`."""
         return ""
 
 
@@ -71,6 +70,7 @@ class StridedLoader(Loader):
 
     def __init__(self, operand: Operand, along_k: bool) -> None:
         self.operand, self.type, self.along_k = operand, operand.type, along_k
+        self.streams = operand.is_unit(-2 if along_k else -1)
 
     def vload(
         self, width: int, batch: Sequence[Index], k: Index, j: Index, count: Index | None = None
@@ -81,23 +81,15 @@ class StridedLoader(Loader):
     def address(self, batch: Sequence[Index], k: Index, j: Index) -> str:
         return self.operand.pointer(*batch, k, j)
 
+    def read_ahead(self, batch: Sequence[Index], k: Index, j: Index, distance: int = 2048) -> str:
+        """A statement that prefetches what lies `distance` bytes past an element."""
+        address = f"(__global const uchar *){self.address(batch, k, j)} + {distance}"
+        return f"xlk_prefetch_uchar({address});" if self.streams else ""
+
     def decode(self, raw: str, width: int) -> str:
         """From a vector as it is stored to one of `type`."""
         value, dtype = decode(raw, self.operand.dtype, width), self.operand.dtype
         return value if compute_type(dtype) == self.type else self.type.vector(width).cast(value)
-
-    def prefetch(self, batch: Sequence[Index], k: str, depth: str, j: str, width: int) -> str:
-        if not self.operand.is_unit(-2 if self.along_k else -1):
-            return ""
-        line = CACHE_LINE // self.operand.dtype.itemsize
-        if self.along_k:
-            rows = f"xlk_index i = ({k} + {line - 1}) & -{line}; i < {k} + {depth}; i += {line}"
-            columns = f"int c = 0; c < {width}; c++"
-        else:
-            rows = f"xlk_index i = {k}; i < {k} + {depth}; i++"
-            columns = f"int c = 0; c < {width}; c += {line}"
-        address = "(__global const uchar *)" + self.address(batch, "i", f"{j} + c")
-        return f"for ({rows}) for ({columns}) xlk_prefetch_uchar({address});"
 
 
 class PackedLoader(StridedLoader):
