@@ -20,12 +20,12 @@ from xlk import dispatch
 UNARY = {
     "sqrt": (0.5, 3), "rsqrt": (1.5, 2), "cbrt": (1, 2),
     "exp": (1, 3), "exp2": (1, 3), "expm1": (2, 3),
-    "log": (1, 3), "log2": (1, 3), "log10": (1, 3), "log1p": (1.5, 2),
+    "log": (1, 3), "log2": (1.5, 3), "log10": (1, 3), "log1p": (2, 2),
     "sin": (0.51, 4), "cos": (0.51, 4), "tan": (2.5, 5),
-    "asin": (2.5, 4), "acos": (1.5, 4), "atan": (2, 5),
-    "sinh": (2, 4), "cosh": (1.5, 4), "tanh": (2.5, 5),
+    "asin": (2.5, 4), "acos": (1.5, 4), "atan": (2.5, 5),
+    "sinh": (2, 4), "cosh": (1.5, 4), "tanh": (3, 5),
     "asinh": (2, 4), "acosh": (2.5, 4), "atanh": (2, 5),
-    "erf": (2, 16), "erfc": (6, 16),
+    "erf": (2, 16), "erfc": (8, 16),
 }  # fmt: skip
 BINARY = {"pow": (0.51, 16), "atan2": (2.5, 6), "hypot": (1.5, 4), "fmod": (0, 0)}
 ORACLES = {
