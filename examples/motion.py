@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("video", nargs="?", help="a file or a camera (default: the sample clip)")
     parser.add_argument("-o", "--output", default="motion.mp4", help="default: %(default)s")
     parser.add_argument("--cell", type=int, default=16, help="a cell's side in pixels (16)")
-    parser.add_argument("--threshold", type=int, default=5, help="mean change, of 255 (5)")
+    parser.add_argument("--threshold", type=int, default=7, help="mean change, of 255 (7)")
     parser.add_argument("--frames", type=int, help="stop after this many")
     args = parser.parse_args()
     if not 1 <= args.cell <= 1024 or not 0 <= args.threshold <= 255:
