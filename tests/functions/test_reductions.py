@@ -67,7 +67,7 @@ def test_every_kind_along_and_across_rows(kind):
 
 @pytest.mark.parametrize("axis", [0, 1])
 def test_lengths_around_every_tile(axis):
-    for n in 1, 4, 5, 7, 8, 15, 16, 17, 63, 127, 128, 129, 1023, 1025, 2047, 2049, 4200:
+    for n in 1, 4, 5, 7, 8, 15, 16, 17, 63, 65, 127, 128, 129, 1023, 1025, 2047, 2049, 4200:
         for shape in (n, 140), (140, n):
             check("sum", sample(shape, np.int32), axis)
 
@@ -104,6 +104,7 @@ def test_axes_that_do_not_merge():
     for axes in (0, 2), (1, 3), (3, 0), ():
         check("sum", array, axes)
     check("mean", sample((10, 2, 12, 2, 3), np.uint8), (1, 3))
+    check("mean", sample((3, 8, 5, 9, 3), np.uint8), (1, 3))
     repeated = np.broadcast_to(array[0, 0, :, :1], (7, 10, 50))
     check("sum", repeated, 2, xlk.broadcast_to(xlk.asarray(array)[0, 0, :, :1], repeated.shape))
 

@@ -249,7 +249,7 @@ def choose_schedule(
         return Along(width, unroll, size, channels)
 
     width = min(lanes, _power_below(rows.columns))
-    unroll = 4 if rows.columns >= 8 * lanes else 1
+    unroll = 4 if rows.columns >= 4 * lanes else 1
     tile = _MAX_TILE
     if rows.length < max(whole + 1, 4 * _MIN_CHUNK):  # narrower tiles make up for few parts
         tile = min(tile, max(_MIN_TILE, rows.count // wanted))
@@ -257,8 +257,8 @@ def choose_schedule(
     owners = rows.count // rows.columns * ceil_div(rows.columns, tile)
     size = chunk(owners, wanted, max(_MIN_CHUNK, _MIN_PART // tile), 1024)
     # Each element of the depth is a stream for the prefetcher, unless they are close together.
-    depth = 32 if abs(rows.inner_stride) <= 64 else 8
-    return Across(width, unroll, size, tile, depth, _MAX_TILE // width if unroll > 1 else 8)
+    depth = 32 if abs(rows.inner_stride) <= 128 else 8
+    return Across(width, unroll, size, tile, depth, _MAX_TILE // width if unroll > 1 else 4)
 
 
 def _runs_along(rows: Rows) -> bool:
