@@ -155,3 +155,20 @@ def test_offsets_past_32_bits():
     assert big[xlk.asarray([2**31 + 7, 2**28 + 7])].tolist() == [8, 1]
     del big, ends
     xlk.release_memory()
+
+
+def test_any_nonzero_byte_is_true():
+    mask = np.array([0, 255, 1, 2], np.uint8).view(bool)
+    assert (xlk.asarray(mask) * 2.0).tolist() == [0, 2, 2, 2]
+
+
+def test_python_floats_keep_their_precision_beside_float64():
+    x = xlk.asarray(np.array([0.1, 0.2]))
+    assert (x - [0.1, 0.2]).tolist() == [0, 0]
+    assert xlk.concat([x, [0.3]]).tolist() == [0.1, 0.2, 0.3]
+    assert xlk.astype(0.1, xlk.float64).item() == 0.1
+
+
+def test_a_zero_dimensional_tensor_serves_as_a_number():
+    assert (round(xlk.asarray(2.54), 1), f"{xlk.asarray(3)}") == (2.5, "3")
+    assert_same(xlk.arange(xlk.asarray(5)), np.arange(5))

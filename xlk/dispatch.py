@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Hashable, Sequence
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -76,7 +77,7 @@ def apply_many(
         else:
             with naming(name):
                 device = common_device(*operands, *as_tuple(out), device=device)
-                operands = [_operand(x, device) for x in operands]
+                operands = [_operand(x, device, operands) for x in operands]
             return apply_many(name, planner, operands, parameters, out, device)
 
     slots = list(operands)
@@ -146,8 +147,8 @@ def _check_outs(
             device = common_device(out, device=device)
         if out._layout.is_broadcast:
             raise ValueError(f"cannot write to a broadcast view (shape {out.shape})")
-        if any(_overlap(out, other) and out._offset == other._offset for other in outs[:number]):
-            raise ValueError("two of the outputs are the same memory")
+        if number and any(_share_an_element(out, other) for other in outs[:number]):
+            raise ValueError("two of the outputs overlap")
         for slot, x in enumerate(operands):
             if type(x) is Tensor and _overlap(x, out):
                 if x._layout is out._layout and x._offset == out._offset:
@@ -170,6 +171,18 @@ def _overlap(a: Tensor, b: Tensor) -> bool:
     return a_start < b_stop and b_start < a_stop
 
 
+def _share_an_element(a: Tensor, b: Tensor) -> bool:
+    """Exact, so that two channels of one image pass. NumPy only looks at the addresses."""
+    if not _overlap(a, b):
+        return False
+    models = []
+    for x in (a, b):
+        address = (1 + x._offset * x.itemsize, True)
+        form = {"shape": x.shape, "strides": x.strides, "typestr": f"|V{x.itemsize}"}
+        models.append(np.asarray(SimpleNamespace(__array_interface__={"data": address, **form})))
+    return bool(np.shares_memory(models[0], models[1]))
+
+
 def _byte_span(x: Tensor) -> tuple[int, int]:
     (low, high), size = x._layout.span, x._layout.dtype.itemsize
     return (x._offset + low) * size, (x._offset + high + bool(x._layout.size)) * size
@@ -185,10 +198,10 @@ def common_device(*operands: Any, device: Device | None = None) -> Device:
     return device or get_device()
 
 
-def _operand(x: Any, device: Device) -> Any:
+def _operand(x: Any, device: Device, beside: Sequence[Any]) -> Any:
     if isinstance(x, Tensor):
         return x if type(x) is Tensor else wrap(x._storage, x._offset, x._layout, device)
-    return x if x is None or describe_scalar(x) else upload(host_array(x), device)
+    return x if x is None or describe_scalar(x) else _upload_beside(x, device, beside)
 
 
 def as_tensor(x: TensorLike, device: DeviceLike = None) -> Tensor:
@@ -196,13 +209,22 @@ def as_tensor(x: TensorLike, device: DeviceLike = None) -> Tensor:
     return x if isinstance(x, Tensor) else upload(host_array(x), get_device(device))
 
 
-def as_tensors(*operands: TensorLike) -> list[Tensor]:
-    device = common_device(*operands)
-    return [as_tensor(x, device) for x in operands]
+def as_tensors(*operands: TensorLike, out: Any = None) -> list[Tensor]:
+    """The operands of one call, on the device that they and `out` are on."""
+    device = common_device(*operands, out)
+    return [x if isinstance(x, Tensor) else _upload_beside(x, device, operands) for x in operands]
 
 
-def host_array(obj: Any, dtype: DType | None = None) -> HostArray:
-    """A NumPy array of a supported dtype. `dtype` applies to Python data, which has none."""
+def _upload_beside(obj: Any, device: Device, operands: Sequence[Any]) -> Tensor:
+    """Python floats keep their precision beside a float64 array."""
+    arrays = (x for x in operands if isinstance(x, Tensor | np.ndarray))
+    doubles = any(x.dtype == dtypes.float64 for x in arrays)
+    return upload(host_array(obj, doubles=doubles), device)
+
+
+def host_array(obj: Any, dtype: DType | None = None, *, doubles: bool = False) -> HostArray:
+    """A NumPy array of a supported dtype. `dtype` applies to Python data, which has none; without
+    it, Python floats become float32 unless `doubles` is set."""
     if is_torch(obj):
         obj = _from_torch(obj)
     if obj is None:
@@ -212,7 +234,7 @@ def host_array(obj: Any, dtype: DType | None = None) -> HostArray:
     )
     with np.errstate(over="ignore"):
         array = np.asarray(obj, dtype if is_python else None)
-        if is_python and dtype is None and array.dtype == dtypes.float64:
+        if is_python and dtype is None and not doubles and array.dtype == dtypes.float64:
             return array.astype(dtypes.float32)
     return array.astype(dtypes.as_dtype(array.dtype), copy=False)
 
@@ -256,6 +278,8 @@ def write(tensor: Tensor, array: HostArray) -> None:
     """Copies an array into a contiguous tensor of the same size and dtype."""
     if tensor.size:
         data = _bytes(np.ascontiguousarray(array))
+        if array.dtype == dtypes.bool_:  # kernels take true to be 1, and Pillow stores 255
+            data = data != 0
         tensor._device._stream.write(tensor._storage.buffer, _byte_span(tensor)[0], data)
 
 

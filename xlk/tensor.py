@@ -131,6 +131,9 @@ class Tensor:
             raise ValueError(f"item: the tensor has shape {self.shape}, not one element")
         return self.numpy().item()
 
+    def tobytes(self) -> bytes:
+        return self.numpy().tobytes()
+
     def tolist(self) -> Any:
         return self.numpy().tolist()
 
@@ -164,7 +167,7 @@ class Tensor:
     clip, round, repeat, take = map(_method, ("clip", "round", "repeat", "take"))
     sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
     max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))
-    any, all, cumsum = map(_method, ("any", "all", "cumsum"))
+    any, all, cumsum, cumprod = map(_method, ("any", "all", "cumsum", "cumprod"))
 
     __add__, __radd__, __iadd__ = _operators("add")
     __sub__, __rsub__, __isub__ = _operators("subtract")
@@ -234,8 +237,11 @@ class Tensor:
             raise TypeError(f"a {self.dtype} tensor of shape {self.shape} is not an index")
         return operator.index(self.item())
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._number(), digits)
+
     def __format__(self, spec: str) -> str:
-        return format(self._number(), spec) if spec else str(self)
+        return format(self._number(), spec) if spec or not self.ndim else str(self)
 
     def __repr__(self) -> str:
         values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")

@@ -191,3 +191,16 @@ def test_no_double_without_float64():
     with xlk.profile() as profile:
         assert_same(xlk.any_wise("O = I0 * 0.5 + I1", x, np.float64(2)), X + 2)
     assert "double" not in profile.launches[0].source
+
+
+def test_outputs_may_interleave_but_not_overlap():
+    x = xlk.zeros((6, 2))
+    xlk.any_wise("O0 = 1; O1 = 2", out=(x[:, 0], x[:, 1]))
+    with pytest.raises(ValueError, match="outputs overlap"):
+        xlk.any_wise("O0 = 3; O1 = 4", out=(x[:4], x[2:]))
+    assert x.tolist() == [[1, 2]] * 6
+
+
+def test_an_ambiguous_call_gets_a_hint():
+    with pytest.raises(xlk.CompileError, match="ambiguous: give all its arguments one type"):
+        xlk.any_wise("O = max(I0, 0)", X)

@@ -113,3 +113,11 @@ def test_a_bad_scalar_is_refused_before_the_first_of_several_launches():
     with pytest.raises(OverflowError, match="pad: the scalar 300"):
         xlk.pad(np.zeros(6, np.uint8), 5, constant_values=300, out=out)
     assert out.tolist() == [9] * 16
+
+
+def test_a_new_shift_compiles_nothing():
+    x = xlk.asarray(a := sample((9, 11, 3), np.uint8))
+    xlk.roll(x, 5, 1)
+    with xlk.no_compile():
+        for shift in range(12):
+            assert_same(xlk.roll(x, shift, 1), np.roll(a, shift, 1))

@@ -91,3 +91,9 @@ def test_bad_indices(error, message, call):
     with counting() as counts, pytest.raises(error, match=message):
         call(xlk.asarray(A))
     assert counts.launches == 0
+
+
+def test_a_numpy_scalar_is_cast_alike_for_every_kind_of_index():
+    x = xlk.zeros(2, xlk.uint8)
+    x[0] = x[[1]] = np.float32(300)
+    assert x.tolist() == [255, 255]

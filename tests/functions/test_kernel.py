@@ -8,7 +8,7 @@ BLUR = """
     int x = get_global_id(0), y = get_global_id(1);
     float total = 0;
     {% for d in range(-radius, radius + 1) %}
-    total += {{ src.load("y", "clamp(x + (%d), 0, (int)%s - 1)" % (d, src.dim(1))) }};
+    total += {{ src.load("y", "clamp(x + (%d), 0, %s - 1)" % (d, src.dim(1))) }};
     {% endfor %}
     {{ dst.store("y", "x", value="total * gain") }};
 """
@@ -105,5 +105,12 @@ def test_bad_arguments():
         blur(a, shape=a.shape, radius=1)
     with pytest.raises(TypeError, match="needs shape= or out="):
         blur(a, 1.0, radius=1)
+    with pytest.raises(TypeError, match="out has dtype float32"):
+        blur(a, 1.0, out=xlk.empty(a.shape), dtype=xlk.float16, radius=1)
     with pytest.raises(TypeError, match="template parameter"):
         blur(a, 1.0, shape=a.shape, radius=object())
+
+
+def test_a_double_is_stored_without_passing_through_float():
+    big = xlk.kernel("{{ y.store(0, value='(double)1099511627777L') }}", outputs=["y"])
+    assert big(shape=1, dtype=xlk.int64).item() == 2**40 + 1

@@ -35,6 +35,8 @@ def draw_view(draw, shape):
         lambda xp, x: xp.broadcast_to(x, (2, *shape)),
         lambda xp, x: x.T,
     ]
+    if ndim > 1:
+        choices.append(lambda xp, x: xp.rot90(xp.fliplr(xp.flipud(x)), place, order[:2]))
     if ndim:
         choices += [
             lambda xp, x: xp.split(x, [1, -1], axis=order[0])[1],

@@ -31,6 +31,9 @@ _TOKEN = re.compile(
 _DOUBLE_LITERAL = re.compile(
     r"(\d+\.\d*|\.\d+)([eE][+-]?\d+)?|\d+[eE][+-]?\d+|0[xX][\da-fA-F.]+[pP][+-]?\d+"
 )
+_AMBIGUOUS = (
+    "give all its arguments one type, as in max(x, 0.0) or min((int)x, 50), and use fabs for floats"
+)
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 # PoCL writes "error: FILE:1:2: why", and other drivers "FILE:1:2: error: why".
 _DIAGNOSTIC = re.compile(
@@ -99,7 +102,10 @@ class UserText:
         before = lines[row].encode()[: int(found[3]) - 1] if row < len(lines) else b""
         at = sum(len(line) + 1 for line in lines[:row]) + len(before.decode(errors="ignore"))
         at -= sum(cut + number < at for number, cut in enumerate(self._suffixes))
-        return self._point(min(at, len(self._text.rstrip())), found[4].replace("_cl_", ""))
+        why = found[4].replace("_cl_", "")
+        if why.endswith("is ambiguous"):
+            why += f": {_AMBIGUOUS}"
+        return self._point(min(at, len(self._text.rstrip())), why)
 
     def _point(self, position: int, why: str) -> str:
         row = self._text.count("\n", 0, position)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xlk import dispatch, dtypes
-from xlk.dispatch import TensorLike, apply, as_tensor, as_tensors
+from xlk.dispatch import TensorLike, apply, as_tensors
 from xlk.errors import naming
 from xlk.functions import elementwise
 from xlk.functions.indexing import take
@@ -30,8 +30,7 @@ def _parts(arrays: Sequence[TensorLike], out: Tensor | None) -> list[Tensor]:
     parts = list(arrays)
     if not parts:
         raise ValueError("needs at least one array")
-    device = dispatch.common_device(*parts, out)
-    return [as_tensor(x, device) for x in parts]
+    return as_tensors(*parts, out=out)
 
 
 @naming("concat")
@@ -123,11 +122,11 @@ def roll(
     amounts, axes = as_ints(shift), as_ints(axis)
     if len(amounts) != len(axes) and 1 not in (len(amounts), len(axes)):
         raise ValueError(f"shift {amounts} and axis {axes} differ in length")
-    shifts = [0] * tensor.ndim
+    shifts: dict[int, int] = {}
     for amount, place in np.broadcast(np.array(amounts, object), np.array(axes, object)):
-        shifts[normalize_axis(place, tensor.ndim)] += amount
-    reduced = tuple(total % (n or 1) for total, n in zip(shifts, tensor.shape, strict=True))
-    return apply("roll", assembly.plan_roll, (tensor,), (reduced,), out)
+        place = normalize_axis(place, tensor.ndim)
+        shifts[place] = (shifts.get(place, 0) + amount) % (tensor.shape[place] or 1)
+    return apply("roll", assembly.plan_roll, (tensor,), (tuple(sorted(shifts.items())),), out)
 
 
 def _pairs(values: Any, ndim: int, what: str) -> list[list[Any]]:

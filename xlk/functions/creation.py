@@ -131,9 +131,10 @@ def arange(
     """From `start` up to `stop`, without it, by `step`: int64 for integers, else float32."""
     if stop is None:
         start, stop = 0, start
+    start, stop, step = (x.item() if hasattr(x, "item") else x for x in (start, stop, step))
     if step == 0:
         raise ValueError("step is zero")
-    if all(isinstance(number, int | np.integer) for number in (start, stop, step)):
+    if all(isinstance(number, int) for number in (start, stop, step)):
         dtype = dtypes.int64 if dtype is None else as_dtype(dtype)
         first, stride = int(start), int(step)
         count = max(0, -((first - int(stop)) // stride))

@@ -149,6 +149,9 @@ class Kernel:
         types = dtype if isinstance(dtype, tuple | list) else [dtype] * count
         if {len(shapes), len(types), len(outs) or count} != {count}:
             raise ValueError(f"shape, dtype and out must be for the {count} output(s)")
+        for wanted, given in zip(map(as_dtype, types), outs, strict=False):
+            if wanted != given.dtype:
+                raise TypeError(f"dtype is {wanted}, but out has dtype {given.dtype}")
         return tuple(zip(map(as_shape, shapes), map(as_dtype, types), strict=True))
 
 

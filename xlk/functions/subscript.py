@@ -100,7 +100,9 @@ def _advanced(x: Tensor, items: tuple[Any, ...]) -> tuple[Tensor, list[Any], Sha
         if not _is_mask(item):
             axis = axes[len(indices)]
             indices.append(checked_indices(item, axis, view.shape[axis]))
-        elif isinstance(item, Tensor) or not item.ndim:
+        elif not item.ndim:
+            raise IndexError("True and False are not indices")
+        elif isinstance(item, Tensor):
             raise IndexError(
                 "with a mask on the device, the shape would depend on the data; use xlk.where, "
                 "assign one value to all the masked places, or index with mask.numpy()"

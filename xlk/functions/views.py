@@ -16,9 +16,9 @@ from xlk.layout import normalize_axis as axis_of
 from xlk.tensor import Tensor
 
 __all__ = [
-    "broadcast_arrays", "broadcast_shapes", "broadcast_to", "expand_dims", "flip",
-    "matrix_transpose", "moveaxis", "narrow", "permute_dims", "ravel", "reshape", "split",
-    "squeeze", "swapaxes", "transpose", "unstack",
+    "broadcast_arrays", "broadcast_shapes", "broadcast_to", "expand_dims", "flip", "fliplr",
+    "flipud", "matrix_transpose", "moveaxis", "narrow", "permute_dims", "ravel", "reshape",
+    "rot90", "split", "squeeze", "swapaxes", "transpose", "unstack",
 ]  # fmt: skip
 
 
@@ -30,7 +30,7 @@ def broadcast_shapes(*shapes: ShapeLike) -> Shape:
 
 @naming("broadcast_to")
 def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
-    """A view that repeats `x` to `shape`. It cannot be written to."""
+    """A view that repeats `x` to `shape`. It is refused as `out`."""
     tensor = as_tensor(x)
     return tensor._view(tensor._layout.broadcast_to(as_shape(shape)))
 
@@ -143,6 +143,28 @@ def flip(x: TensorLike, /, axis: Axes = None) -> Tensor:
     tensor = as_tensor(x)
     axes = axes_of(axis, tensor.ndim)
     return tensor[tuple(slice(None, None, -1 if a in axes else 1) for a in range(tensor.ndim))]
+
+
+@naming("flipud")
+def flipud(x: TensorLike, /) -> Tensor:
+    """A view that is upside down."""
+    return flip(x, 0)
+
+
+@naming("fliplr")
+def fliplr(x: TensorLike, /) -> Tensor:
+    """A view that is mirrored from left to right."""
+    return flip(x, 1)
+
+
+@naming("rot90")
+def rot90(x: TensorLike, /, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Tensor:
+    """A view that is turned by `k` quarters, from the first of `axes` towards the second."""
+    tensor = as_tensor(x)
+    first, second = axes_of(axes, tensor.ndim)
+    k = operator.index(k) % 4
+    flipped = flip(tensor, ((), (second,), (first, second), (first,))[k])
+    return swapaxes(flipped, first, second) if k % 2 else flipped
 
 
 @naming("narrow")

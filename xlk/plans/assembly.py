@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 
 from xlk import dtypes
@@ -73,18 +74,24 @@ def plan_repeat(plan: Plan, counts: Shape, each: bool) -> None:
     emit_copy(plan, x.restride(shape, reads), out.restride(shape, writes))
 
 
-def plan_roll(plan: Plan, shifts: Shape) -> None:
-    """`shifts` has an entry for each axis, already reduced to its extent."""
+def plan_roll(plan: Plan, amounts: tuple[tuple[int, int], ...]) -> None:
+    """`amounts` holds (axis, shift), by axis, with each shift reduced to its extent."""
     x = plan.tensor(0)
     out = plan.output(x.shape, x.dtype)
-    halves = [
-        [(slice(0, n - shift), slice(shift, n)), (slice(n - shift, n), slice(0, shift))][
-            : 1 + bool(shift)
-        ]
-        for n, shift in zip(x.shape, shifts, strict=True)
-    ]
+    shifts, last = dict(amounts), amounts[-1][0] if amounts else 0
+    # Where the axes from the last rolled one on are one run, every shift can use the same kernel.
+    inner = math.prod(x.shape[last + 1 :])
+    runs = [view.reshape((*x.shape[:last], math.prod(x.shape[last:]))) for view in (x, out)]
+    if amounts and runs[0] and runs[1]:
+        x, out, shifts[last] = runs[0], runs[1], shifts[last] * inner
+    halves = []
+    for axis, n in enumerate(x.shape):
+        shift = shifts.get(axis, 0)
+        moves = [(slice(0, n - shift), slice(shift, n)), (slice(n - shift, n), slice(0, shift))]
+        halves.append(moves[: 1 + bool(shift)])
     for block in itertools.product(*halves):
-        emit_copy(plan, x[tuple(a for a, _ in block)], out[tuple(b for _, b in block)])
+        source, target = x[tuple(a for a, _ in block)], out[tuple(b for _, b in block)]
+        emit_copy(plan, source, target, rigid=x is runs[0])
 
 
 def plan_pad(plan: Plan, widths: tuple[tuple[int, int], ...], mode: str) -> None:

@@ -35,7 +35,11 @@ class TensorHook:
         self._operand, self._real = operand, real
         self.shape, self.ndim, self.dtype = operand.shape, operand.ndim, operand.dtype
         self.type = str(operand.type)
-        self.load, self.dim = operand.load, operand.dim
+        self.load = operand.load
+
+    def dim(self, axis: int) -> str:
+        """An `int` under either schedule, so that it mixes with the user's own."""
+        return f"(({'int' if self.shape[axis] < 2**31 else 'long'}){self._operand.dim(axis)})"
 
     def __str__(self) -> str:
         name = self._operand.name
@@ -120,7 +124,9 @@ def plan_template(
     views = plan.inputs
     outs = [plan.output(shape, dtype) for shape, dtype in results]
     strong = [view.dtype for view in (*views, *outs) if not (view.scalar and view.scalar.weak)]
-    real = dtypes.float64 if dtypes.float64 in strong else dtypes.float32
+    doubles = dtypes.float64 in strong
+    widest = doubles or (plan.target.fp64 and re.search(r"\bdouble", template.text))
+    real = dtypes.float64 if widest else dtypes.float32
 
     kernel = plan.kernel(template.name)
     names = dict(parameters.values)
@@ -135,7 +141,7 @@ def plan_template(
     for name, view in zip(template.outputs, outs, strict=True):
         names[name] = TensorHook(kernel.output(name, view), real)
 
-    text = UserText(template.name, template.render(names), doubles=real == dtypes.float64)
+    text = UserText(f"{template.name} (as rendered)", template.render(names), doubles=doubles)
     kernel.explain, kernel.unbounded = text.explain, text.may_loop
     define_overloads(kernel, text.words, doubles=text.doubles)
     body = "".join(constants) + user_block(text.code)

@@ -24,6 +24,7 @@ def emit_map(
     *,
     name: str | None = None,
     in_place: Mapping[int, int] | None = None,
+    rigid: bool = False,
 ) -> None:
     """One launch that stores `expression` of `inputs`, which broadcast to `out`, cast to fit."""
     views = [view.broadcast_to(out.shape) for view in inputs]
@@ -31,7 +32,7 @@ def emit_map(
         return
     expression = ex.cast(expression, out.dtype)
     kernel = plan.kernel(name)
-    nest = Nest(kernel, [out, *views])
+    nest = Nest(kernel, [out, *views], rigid=rigid)
     result = nest.output("out", out)
     leaves = ex.arguments(expression)
 
@@ -51,11 +52,13 @@ def emit_map(
     )
 
 
-def emit_copy(plan: Plan, source: View, out: View, *, name: str | None = None) -> None:
+def emit_copy(
+    plan: Plan, source: View, out: View, *, name: str | None = None, rigid: bool = False
+) -> None:
     """One launch that broadcasts `source` into `out`, cast as by `astype`."""
     if source.dtype == out.dtype and not source.scalar:
         source, out = source.as_bits(), out.as_bits()
-    emit_map(plan, source.arg(0), [source], out, name=name)
+    emit_map(plan, source.arg(0), [source], out, name=name, rigid=rigid)
 
 
 def emit_constant(plan: Plan, value: float, out: View) -> None:
@@ -74,8 +77,9 @@ def plan_map(plan: Plan, build: Callable[..., ex.Expression], *parameters: Any) 
 
 
 def cast(dtype: DType, x: ex.Expression) -> ex.Expression:
-    """`astype`, for which a host scalar first has its own dtype."""
-    return ex.cast(ex.cast(x, x.dtype), dtype)
+    """`astype`. A host scalar that is bound for an integer first has its own dtype, so that it
+    wraps or saturates as a tensor would."""
+    return ex.cast(x if dtypes.is_float(dtype) else ex.cast(x, x.dtype), dtype)
 
 
 def saturate(dtype: DType, x: ex.Expression) -> ex.Expression:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xlk import dtypes
+from xlk.codegen import expression as ex
 from xlk.codegen.ctype import encode
 from xlk.codegen.hooks import Index
 from xlk.codegen.view import View
@@ -40,7 +41,8 @@ def _emit(
     leader = counter(dense.shape, dtypes.int64) if scatter else dense
     nest = Nest(kernel, [leader, dense, base, *views])
     table = (kernel.output if scatter else kernel.input)("data", nest[base], fixed=nest.fixed(base))
-    value = nest.source("value", dense, base.dtype) if scatter else None
+    cast = ex.cast(dense.arg(0), base.dtype)
+    value = kernel.fuse(cast, lambda x: nest.source("value", dense, x.dtype)) if scatter else None
     result = None if scatter else nest.output("out", dense)
     axes = [
         {

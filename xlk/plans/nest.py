@@ -54,22 +54,26 @@ class Nest:
     """Views of one shape, rearranged as (outer axes..., one long axis, short axes...).
 
     The order follows the first view's memory. With `channels`, each view has one more axis, its
-    last, that is left as it is.
+    last, that is left as it is. A `rigid` nest merges and unrolls nothing, so that its source is
+    the same for all extents.
     """
 
-    def __init__(self, kernel: Kernel, views: Sequence[View], *, channels: bool = False) -> None:
+    def __init__(
+        self, kernel: Kernel, views: Sequence[View], *, channels: bool = False, rigid: bool = False
+    ) -> None:
         self.kernel, leader = kernel, views[0]
         rank = leader.ndim - channels
         order = sorted(range(rank), key=lambda axis: -abs(leader.strides[axis]))
-        shape, strides = merge_axes(
-            tuple(leader.shape[axis] for axis in order),
-            [tuple(view.strides[axis] for axis in order) for view in views],
-        )
+        shape = tuple(leader.shape[axis] for axis in order)
+        strides = [tuple(view.strides[axis] for axis in order) for view in views]
+        if not rigid:
+            shape, strides = merge_axes(shape, strides)
         if not shape:  # one position: any stride will do, and these share the usual program
             shape, strides = (1,), [(view.shape[-1] if channels else 1,) for view in views]
         self._long = len(shape) - 1
         self._unrolled = leader.shape[-1] if channels else 1
-        while self._long and shape[self._long] <= min(_SHORT, _MAX_UNROLL // self._unrolled):
+        short = 0 if rigid else _SHORT
+        while self._long and shape[self._long] <= min(short, _MAX_UNROLL // self._unrolled):
             self._unrolled *= shape[self._long]
             self._long -= 1
 

@@ -78,7 +78,9 @@ def _matching(spec: str | int) -> list[Device]:
     text = str(spec).strip().lower()
     if match := re.fullmatch(r"(?:(gpu|cpu|accelerator):)?(\d+)", text):
         of_kind = [device for device in found if match[1] in (None, device.kind)]
-        return of_kind[int(match[2]) :][:1]
+        # Digits that are too many for an index are part of a name, such as "4090".
+        if len(match[2]) < 3 or not isinstance(spec, str):
+            return of_kind[int(match[2]) :][:1]
     if text in ("gpu", "cpu", "accelerator"):
         return [device for device in found if device.kind == text]
     return [device for device in found if text in f"{device.name}\n{device.platform}".lower()]
