@@ -10,6 +10,8 @@ from hypothesis.extra import numpy as hnp
 import xlk
 from tests.support import assert_same, counting, device_with, sample, strided, views_of
 from xlk import dtypes
+from xlk.dispatch import apply
+from xlk.plans.reduce import emit_reduce
 
 KINDS = "sum prod mean max min var std any all argmax argmin count_nonzero".split()
 
@@ -247,3 +249,11 @@ def test_against_pytorch(axis):
         expected = getattr(torch, theirs)(torch.from_numpy(array), axis)
         assert_same(getattr(xlk, ours)(array, axis), expected.numpy(), 1e-5, 1e-5)
     assert_same(xlk.std(array, axis, ddof=1), torch.from_numpy(array).std(axis).numpy(), 1e-5)
+
+
+def test_a_planned_mean_into_integers_rounds_to_even():
+    def plan_mean(plan):
+        emit_reduce(plan, "mean", plan.tensor(0), (0,), plan.output((40,), xlk.uint8))
+
+    array = sample((6, 40), np.uint8)
+    assert_same(apply("mean", plan_mean, (array,)), np.rint(array.mean(0)).astype(np.uint8))
