@@ -28,10 +28,10 @@ from xlk.plans.pooling.reducers import NO_TAP, Reducer, check_area
 from xlk.target import Target
 
 _RESULTS = ("y", "indices", "mask", "taps")
-# Elements in the private buffer of the row kernel; the bytes of it that stay in the nearest cache
-# beside the input; and the rows that it likes to have there, to share the work of each column.
+# Elements in a private buffer of the row kernel; the bytes of it to use if it can, so that its two
+# passes take short turns; and the rows that it likes to have, to share the work of each column.
 _BUFFER = 8192
-_BUSY_BYTES = 8192
+_BUSY_BYTES = 4096
 _LEAST_BAND = 2
 # A GPU shares a window among work-items only if each is left with this many taps.
 _TAPS_PER_MEMBER = 16
@@ -68,7 +68,7 @@ class RowSchedule:
 
         if pitch(step) > _BUFFER:
             return None
-        busy = min(_BUFFER, _BUSY_BYTES // sum(f.type.dtype.itemsize for f in reducer.fields))
+        busy = _BUSY_BYTES // max(field.type.dtype.itemsize for field in reducer.fields)
         # Neighbouring tiles both read what their windows share, so wide windows get wide tiles.
         room = min(_BUFFER, max(busy // _LEAST_BAND, 8 * columns.span * channels))
         each = round_up(step * columns.stride * channels, width)
