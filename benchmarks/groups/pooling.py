@@ -82,9 +82,11 @@ def gradients(bench, torch, x, theirs, rng):
     _, indices = torch.nn.functional.max_pool2d(theirs, 3, 2, 1, return_indices=True)
     aten, moved = torch.ops.aten, x.nbytes + dy.nbytes
 
-    def their_max():
+    planar = their_dy.contiguous(), theirs.contiguous(), indices.contiguous()
+
+    def their_max(dy=their_dy, x=theirs, indices=indices):
         window = [3, 3], [2, 2], [1, 1], [1, 1], False
-        return aten.max_pool2d_with_indices_backward(their_dy, theirs, *window, indices)
+        return aten.max_pool2d_with_indices_backward(dy, x, *window, indices)
 
     def their_average():
         return aten.avg_pool2d_backward(their_dy, theirs, [2, 2], [2, 2], [0, 0], False, True, None)
@@ -99,7 +101,8 @@ def gradients(bench, torch, x, theirs, rng):
             return nn.avg_pool2d_grad(our_dy, ours.shape, 2, layout=layout)
 
         name, rivals = "gradient of max 3x3 stride 2", {"PyTorch": their_max}
-        compare(bench, name, layout, our_max, rivals, target=1, moved=moved + x.nbytes)
+        same = {"PyTorch NCHW": lambda: their_max(*planar)} if layout == "NCHW" else {}
+        compare(bench, name, layout, our_max, rivals, target=1, others=same, moved=moved + x.nbytes)
         name, rivals = "gradient of average 2x2", {"PyTorch": their_average}
         compare(bench, name, layout, our_average, rivals, target=1, moved=moved)
 
