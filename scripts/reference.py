@@ -55,8 +55,7 @@ def members(name: str, cls) -> list[str]:
         if (
             not member.__doc__
             or member.__doc__.startswith("`xlk.")
-            or (inspect.isdatadescriptor(member)
-            and not isinstance(member, property))
+            or (inspect.isdatadescriptor(member) and not isinstance(member, property))
         ):
             plain.append(f"`{key}`")
         else:

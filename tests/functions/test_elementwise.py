@@ -8,7 +8,7 @@ from hypothesis.extra import numpy as hnp
 
 import xlk
 from tests.accuracy import SPECIAL, all_floats, all_pairs, assert_identical, assert_within
-from tests.support import assert_same, counting, sample, views_of
+from tests.support import assert_same, sample, views_of
 from xlk import dispatch, dtypes
 from xlk.codegen import ops
 from xlk.plans.nest import Nest
@@ -139,11 +139,9 @@ def test_negative_integer_exponents():
 
 
 @pytest.mark.parametrize(("exponent", "bound"), [(2, 0.5), (0.5, 0.5), (-1, 0.5), (1, 0), (3, 1.5)])
-def test_common_exponents_need_no_logarithm(exponent, bound):
+def test_common_exponents_are_exact(exponent, bound):
     x = all_floats()
-    with counting() as counts:
-        result = xlk.asarray(x) ** exponent
-    assert "xlk_pow" not in counts.sources[0]
+    result = xlk.asarray(x) ** exponent
     assert_within(bound, result, np.power, x, np.full_like(x, exponent))
 
 
@@ -283,3 +281,11 @@ def test_one_body_on_numpy_and_xlk(data):
     ]
     tensors = [data.draw(views_of(array)) for array in arrays]
     assert_same(body(xlk, *tensors), body(np, *arrays))
+
+
+def test_a_new_exponent_compiles_nothing():
+    x = xlk.asarray(a := np.linspace(0.1, 4, 50, dtype=np.float32))
+    x**2.2
+    with xlk.no_compile():
+        for exponent in (-1.0, 0.5, 0.9, 1.0, 2, 3, 4):
+            assert_same(x**exponent, (a.astype(float) ** exponent).astype(np.float32), 2e-6)

@@ -10,24 +10,35 @@ from xlk import dtypes
 from xlk.codegen import ctype, ops, rules
 from xlk.codegen.expression import Expression, Node, cast, widen
 
-# `x ** exponent` for the usual host exponents. Each keeps the dtype and the special cases of `pow`.
-POWERS = {
-    exponent: ops.Op(rules.numeric, floats, ints)
-    for exponent, floats, ints in [
-        (-1, "1 / {0}", None),
-        (0.5, "{0} == -INFINITY ? INFINITY : xlk_fabs_{T}(xlk_sqrt_{T}({0}))", None),
-        (1, "{0}", "{0}"),
-        (2, "{0} * {0}", "({T})(({U}){0} * ({U}){0})"),
-        (3, "{0} * {0} * {0}", "({T})(({U}){0} * ({U}){0} * ({U}){0})"),
-    ]
+# `x ** exponent` for the usual host exponents, exact and quick, with the special cases of `pow`.
+# They are chosen at run time, so that a changing gamma never compiles.
+_REAL_POWERS = {
+    "2": "{0} * {0}",
+    "3": "{0} * {0} * {0}",
+    "1": "{0}",
+    "-1": "1 / {0}",
+    "0.5f": "({0} == -INFINITY ? INFINITY : xlk_fabs_{T}(xlk_sqrt_{T}({0})))",
 }
+_INTEGER_POWERS = {"2": "({T})(({U}){0} * ({U}){0})", "3": "({T})(({U}){0} * ({U}){0} * ({U}){0})"}
 
 
-def power(known: float | None, negative: bool, base: Expression, by: Expression) -> Expression:
-    """`pow`. `known` is the exponent if it is one of `POWERS`; `negative` marks a host int."""
-    if negative and not dtypes.is_float(rules.common_dtype((base, by))):
+def power(on_host: bool, negative: bool, base: Expression, by: Expression) -> Expression:
+    """`pow`. `on_host` marks a scalar exponent, and `negative` one that is an int below zero."""
+    real = dtypes.is_float(rules.common_dtype((base, by)))
+    if negative and not real:
         raise ValueError(f"{base.dtype} cannot be raised to a negative integer; cast it to a float")
-    return ops.call("pow", base, by) if known is None else ops.build(POWERS[known], base, by)
+    general = ops.build(ops.OPS["pow"], base, by)
+    if not on_host:
+        return general
+    cases = [
+        (
+            Node(f"{{0}} == {exponent}", general.args[1:], dtypes.bool_),
+            ops.build(ops.Op(rules.numeric, code, code), base, by),
+        )
+        for exponent, code in (_REAL_POWERS if real else _INTEGER_POWERS).items()
+    ]
+    choice = "".join(f"{test.code.format('{1}')} ? {value.code} : " for test, value in cases)
+    return replace(general, code=choice + general.code, cases=(*cases, (None, general)))
 
 
 def round_decimals(fractional: bool, x: Expression, scale: Expression) -> Expression:

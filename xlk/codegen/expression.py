@@ -31,6 +31,9 @@ class Node:
     args: tuple[Expression, ...]
     dtype: DType
     exact: bool = False  # the value needs no rounding to a narrow float
+    # The same value as (test, value) pairs, whose tests read only host scalars; the last has none.
+    # A CPU map makes a loop for each, as a vectorised choice would compute every branch.
+    cases: tuple[tuple[Node | None, Node], ...] = ()
 
 
 Expression: TypeAlias = Arg | Node

@@ -160,7 +160,7 @@ def call(name: str, *operands: Expression) -> Expression:
     return build(OPS[name], *operands)
 
 
-def build(op: Op, *operands: Expression) -> Expression:
+def build(op: Op, *operands: Expression) -> Node:
     args, dtype = op.rule(operands)
     working = args[-1].dtype
     code = {"f": op.floats, "b": op.bools}.get(kind(working), op.ints)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from xlk import dtypes
@@ -12,7 +13,7 @@ from xlk.codegen.hooks import Source
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import broadcast_shapes
-from xlk.plans.nest import Nest
+from xlk.plans.nest import Nest, Statement
 from xlk.plans.plan import Plan
 
 
@@ -30,23 +31,34 @@ def emit_map(
     views = [view.broadcast_to(out.shape) for view in inputs]
     if not out.size:
         return
+    cases: Sequence[tuple[ex.Node | None, ex.Expression]] = [(None, expression)]
+    if isinstance(expression, ex.Node) and expression.cases and plan.target.schedule == "cpu":
+        cases = expression.cases
     expression = ex.cast(expression, out.dtype)
     kernel = plan.kernel(name)
     nest = Nest(kernel, [out, *views], rigid=rigid)
     result = nest.output("out", out)
     leaves = ex.arguments(expression)
 
+    @cache
     def source(leaf: ex.Arg) -> Source:
         view = views[leaf.index]
         if in_place and view.slot in in_place:
             return result
         return nest.source(f"in{leaves.index(leaf)}", view, leaf.dtype)
 
-    value = kernel.fuse(expression, source, round_result=False)
+    def storing(value: ex.Expression) -> Statement:
+        fused = kernel.fuse(ex.cast(value, out.dtype), source, round_result=False)
+        return lambda index: result.store(*index, value=fused.load(*index)) + ";"
+
+    *tested, (_, otherwise) = cases
     widths = [out.dtype, *(leaf.dtype for leaf in leaves)]
     moves_bits = isinstance(expression, ex.Arg) and out.dtype in dtypes.UNSIGNED
     nest.launch(
-        lambda index: result.store(*index, value=value.load(*index)) + ";",
+        storing(otherwise),
+        instead={
+            kernel.fuse(test, source).load(): storing(value) for test, value in tested if test
+        },
         element_bytes=max(dtypes.compute_dtype(dtype).itemsize for dtype in widths),
         copy=result if moves_bits else None,
     )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TypeAlias
 
 from xlk.codegen.hooks import Index, Operand, Source
@@ -123,11 +124,17 @@ class Nest:
         return self.kernel.output(name, self[view], fixed=self.fixed(view))
 
     def launch(
-        self, statement: Statement, *, element_bytes: int, copy: Operand | None = None
+        self,
+        statement: Statement,
+        *,
+        element_bytes: int,
+        copy: Operand | None = None,
+        instead: Mapping[str, Statement] | None = None,
     ) -> None:
         """Runs `statement(index)` at every index. `element_bytes` sizes the CPU's vectors.
 
-        `copy` is the output, if the statement only moves the bits of one operand there.
+        `copy` is the output, if the statement only moves the bits of one operand there. `instead`
+        has other statements for a CPU, by the C condition under which each is run.
         """
         kernel, target = self.kernel, self.kernel.target
         *outer, length = self.shape[: self._long + 1]
@@ -136,18 +143,25 @@ class Nest:
         height, breadth = TILE[target.schedule]
         if target.schedule == "cpu":
             breadth = max(breadth, 64 // element_bytes)
-        body = kernel.render(
+        render = partial(
+            kernel.render,
             f"map_{'tiled_' * bool(self._tiles)}{target.schedule}.cl.j2",
             outer=[f"i{axis}" for axis in range(len(outer))],
             extents=[kernel.size(f"n{axis}", extent) for axis, extent in enumerate(outer)],
             length=kernel.size("n", length) if outer or self._tiles else "total",
             width=target.vector_width * 4 // element_bytes,
-            element=lambda index: "\n".join(statement([*index, *at]) for at in short),
             tiles=self._tiles,
             copy=copy if copy and copy.is_unit(-1) else None,
             height=height,
             breadth=breadth,
         )
+
+        def loops(each: Statement) -> str:
+            return render(element=lambda index: "\n".join(each([*index, *at]) for at in short))
+
+        others = (instead or {}).items()
+        body = "".join(f"if ({test}) {{\n{loops(each)}\ncontinue;\n}}\n" for test, each in others)
+        body += loops(statement)
         if self._tiles:
             kernel.size("m", rows)
             kernel.size("streams", math.prod(self.shape) * element_bytes >= _STREAMED_BYTES)

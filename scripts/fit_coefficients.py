@@ -1,6 +1,6 @@
 """Prints the coefficients of the approximations in xlk/kernels/lib/, lowest power first.
 
-    python tools/fit_coefficients.py [NAME...]      # needs mpmath
+    python scripts/fit_coefficients.py [NAME...]      # needs mpmath
 
 Each is a weighted minimax fit by Lawson's iteration. Coefficients are rounded one at a time, and
 the later ones are fitted again to make up for it.
