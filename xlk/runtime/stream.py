@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import os
 import threading
-import time
 import weakref
 from collections import deque
 from collections.abc import Iterator
@@ -15,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from xlk.errors import DeviceError, Error, OutOfMemoryError
-from xlk.runtime import driver
+from xlk.runtime import driver, waiting
 from xlk.runtime.pool import Pool, is_out_of_memory
 
 # Queued work of up to this cost is waited for inside the driver, which wakes soonest but is deaf
-# to signals. More is polled.
+# to signals.
 _SHORT_WORK = 2**27
 # A caller may run at most two batches of launches ahead, or the driver's memory grows unbounded.
 _BATCH = 256
@@ -149,11 +148,9 @@ class Stream:
 
     def _wait(self, event: Any) -> None:
         if self._cost > _SHORT_WORK:
-            self.queue.flush()
-            start = time.perf_counter()
-            while event.command_execution_status > 0:
-                time.sleep(min(0.01, (time.perf_counter() - start) / 64))
-        event.wait()
+            waiting.wait(event)
+        else:
+            event.wait()
 
 
 def translate(error: Any) -> Error:
