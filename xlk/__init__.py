@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from xlk import functions, nn, quant, random
+from xlk import functions, image, nn, quant, random
 from xlk.dtypes import (
     bfloat16,
     float8_e4m3fn,
@@ -73,8 +73,8 @@ newaxis = None
 __all__ = [
     "CompileError", "Device", "DeviceError", "Error", "OutOfMemoryError", "Tensor", "bfloat16",
     "bool", "cache_info", "clear_cache", "devices", "e", "float8_e4m3fn", "float16", "float32",
-    "float64", "get_device", "inf", "int8", "int16", "int32", "int64", "memory_info", "nan",
-    "newaxis", "nn", "no_compile", "pi", "profile", "random", "release_memory",
+    "float64", "get_device", "image", "inf", "int8", "int16", "int32", "int64", "memory_info",
+    "nan", "newaxis", "nn", "no_compile", "pi", "profile", "random", "release_memory",
     "set_default_device", "synchronize", "uint8", "uint16", "uint32", "uint64", "use_device",
 ]  # fmt: skip
 __all__ += assembly.__all__

@@ -1,8 +1,9 @@
 """Neural-network functions and layers, with the names of `torch.nn.functional`."""
 
-from xlk.nn import activations, attention, layers, norms, pooling, qlinear
+from xlk.nn import activations, attention, convolution, layers, norms, pooling, qlinear
 from xlk.nn.activations import *
 from xlk.nn.attention import *
+from xlk.nn.convolution import *
 from xlk.nn.layers import *
 from xlk.nn.norms import *
 from xlk.nn.pooling import *
@@ -11,6 +12,7 @@ from xlk.nn.qlinear import *
 __all__: list[str] = []
 __all__ += activations.__all__
 __all__ += attention.__all__
+__all__ += convolution.__all__
 __all__ += layers.__all__
 __all__ += norms.__all__
 __all__ += pooling.__all__

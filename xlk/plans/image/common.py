@@ -1,0 +1,44 @@
+"""What every image op checks: the form of an image, and the names of modes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from xlk import dtypes
+from xlk.codegen.view import View
+from xlk.dtypes import DType
+from xlk.plans.plan import Plan
+
+DTYPES = (dtypes.uint8, dtypes.uint16, dtypes.float16, dtypes.float32)
+# `xlk_border_<name>_<type>(i, n)` in kernels/lib/border.cl.j2 is the rule for each.
+BORDERS = ("reflect101", "reflect", "replicate", "wrap", "constant")
+MAX_CHANNELS = 4
+
+
+def image(view: View, what: str = "the image") -> View:
+    """A checked image, as `(H, W, C)`."""
+    shape = view.shape
+    if view.ndim not in (2, 3):
+        raise ValueError(f"{what} must be (H, W) or (H, W, C), not {shape}")
+    if view.ndim == 3 and not 1 <= shape[2] <= MAX_CHANNELS:
+        hint = ": for channels-first data pass x.transpose(1, 2, 0)" * (shape[0] <= MAX_CHANNELS)
+        raise ValueError(f"{what} must end in 1 to {MAX_CHANNELS} channels, not {shape}{hint}")
+    if view.dtype not in DTYPES:
+        raise TypeError(f"{what} must be uint8, uint16, float16 or float32, not {view.dtype}")
+    return view if view.ndim == 3 else view[..., None]
+
+
+def output_like(plan: Plan, source: View, height: int, width: int) -> View:
+    """The result, with the channels and dtype of the operand `source`, as `(H, W, C)`."""
+    return image(plan.output((height, width, *source.shape[2:]), source.dtype))
+
+
+def full_scale(dtype: DType) -> float:
+    """The value of white."""
+    return 1.0 if dtypes.is_float(dtype) else float(dtypes.finite_range(dtype)[1])
+
+
+def choice(argument: str, value: object, known: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in known:
+        raise ValueError(f"{argument} must be one of {', '.join(map(repr, known))}, not {value!r}")
+    return value
