@@ -30,7 +30,7 @@ def test_views_dtypes_and_parameters():
 
 
 def test_new_sizes_and_scalars_compile_nothing():
-    blur(sample((5, 9)), 1.0, shape=(5, 9), radius=1)
+    blur(x := xlk.ones((5, 9)), 1.0, out=x, radius=1)
     with xlk.no_compile():
         for shape in [(7, 4095), (2, 4097), (70, 33)]:
             x = xlk.asarray(a := sample(shape))

@@ -78,7 +78,13 @@ def test_many_small_matrices():
 @pytest.mark.parametrize(("m", "n", "right"), [(1, 1, True), (1, 40, False), (20, 20, False)])
 def test_a_small_result_splits_a_long_sum(m, n, right):
     with counting() as counts:
-        check(m, 600_001 // (m * n) * (1 + m), n, right=right, device=device_with(compute_units=16))
+        check(
+            m,
+            600_001 // (m * n) * (1 + m),
+            n,
+            right=right,
+            device=device_with(compute_units=64, vector_width=16),
+        )
     assert counts.launches == 2
 
 

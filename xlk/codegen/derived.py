@@ -8,18 +8,21 @@ import ml_dtypes
 
 from xlk import dtypes
 from xlk.codegen import ctype, ops, rules
-from xlk.codegen.expression import Expression, Node, cast, widen
+from xlk.codegen.expression import Case, Expression, Node, cast, widen
 
 # `x ** exponent` for the usual host exponents, exact and quick, with the special cases of `pow`.
 # They are chosen at run time, so that a changing gamma never compiles.
 _REAL_POWERS = {
-    "2": "{0} * {0}",
-    "3": "{0} * {0} * {0}",
-    "1": "{0}",
-    "-1": "1 / {0}",
-    "0.5f": "({0} == -INFINITY ? INFINITY : xlk_fabs_{T}(xlk_sqrt_{T}({0})))",
+    2: "{0} * {0}",
+    3: "{0} * {0} * {0}",
+    1: "{0}",
+    -1: "1 / {0}",
+    0.5: "({0} == -INFINITY ? INFINITY : xlk_fabs_{T}(xlk_sqrt_{T}({0})))",
 }
-_INTEGER_POWERS = {"2": "({T})(({U}){0} * ({U}){0})", "3": "({T})(({U}){0} * ({U}){0} * ({U}){0})"}
+_INTEGER_POWERS: dict[float, str] = {
+    2: "({T})(({U}){0} * ({U}){0})",
+    3: "({T})(({U}){0} * ({U}){0} * ({U}){0})",
+}
 
 
 def power(on_host: bool, negative: bool, base: Expression, by: Expression) -> Expression:
@@ -30,15 +33,13 @@ def power(on_host: bool, negative: bool, base: Expression, by: Expression) -> Ex
     general = ops.build(ops.OPS["pow"], base, by)
     if not on_host:
         return general
-    cases = [
-        (
-            Node(f"{{0}} == {exponent}", general.args[1:], dtypes.bool_),
-            ops.build(ops.Op(rules.numeric, code, code), base, by),
-        )
-        for exponent, code in (_REAL_POWERS if real else _INTEGER_POWERS).items()
-    ]
-    choice = "".join(f"{test.code.format('{1}')} ? {value.code} : " for test, value in cases)
-    return replace(general, code=choice + general.code, cases=(*cases, (None, general)))
+    cases, choice = [], ""
+    for exponent, code in (_REAL_POWERS if real else _INTEGER_POWERS).items():
+        test = f"== {exponent}{'f' * isinstance(exponent, float)}"
+        value = ops.build(ops.Op(rules.numeric, code, code), base, by)
+        cases.append(Case(value, Node(f"{{0}} {test}", general.args[1:], dtypes.bool_), exponent))
+        choice += f"{{1}} {test} ? {value.code} : "
+    return replace(general, code=choice + general.code, cases=(*cases, Case(general)))
 
 
 def round_decimals(fractional: bool, x: Expression, scale: Expression) -> Expression:

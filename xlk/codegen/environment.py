@@ -22,15 +22,15 @@ environment.globals.update(ctype=CType.parse, compute_type=compute_type, dtypes=
 
 # The compiler reports the lines between these two under the user's own numbering.
 USER_FILE = "xlk_user_text"
-_USER_BEGIN = f'#line 1 "{USER_FILE}"'
+_USER_BEGIN = f'#line 1 "{USER_FILE}'
 _USER_END = '#line 1 "xlk_generated"'
 
 _COMMENT = re.compile(r"//.*|/\*.*?\*/")
 
 
-def user_block(text: str) -> str:
-    """Text that is to reach the compiler exactly as given."""
-    return f"{_USER_BEGIN}\n{text}\n{_USER_END}"
+def user_block(text: str, tag: str) -> str:
+    """Text that is to reach the compiler exactly as given. `tag` tells it from other texts."""
+    return f'{_USER_BEGIN}{tag}"\n{text}\n{_USER_END}'
 
 
 def indent(source: str) -> str:
@@ -39,9 +39,10 @@ def indent(source: str) -> str:
     depth, verbatim = 0, False
     for raw in source.split("\n"):
         line = raw.strip()
-        verbatim = line != _USER_END if verbatim else line == _USER_BEGIN
+        begins = line.startswith(_USER_BEGIN)
+        verbatim = line != _USER_END if verbatim else begins
         if verbatim or line == _USER_END:
-            lines.append(line if line in (_USER_BEGIN, _USER_END) else raw)
+            lines.append(line if begins or line == _USER_END else raw)
         elif line:
             code = _COMMENT.sub("", line)
             lines.append("    " * max(0, depth - line.startswith(("}", ")"))) + line)

@@ -6,11 +6,13 @@ graph gives the bits that its ops give one by one.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from xlk import dtypes
 from xlk.codegen import ctype
+from xlk.codegen.usertext import UserText
 from xlk.dtypes import DType, Scalar
 
 
@@ -24,6 +26,29 @@ class Arg:
 
 
 @dataclass(frozen=True)
+class Table(Arg):
+    """A pointer to the first element of table number `index`, which holds `dtype`."""
+
+
+@dataclass(frozen=True)
+class Helper:
+    """An op string as a C function, which `code` defines. It gives a struct, of type `result`."""
+
+    code: str
+    result: str
+    text: UserText
+
+
+@dataclass(frozen=True)
+class Case:
+    """A node's `value` when `test` finds that a host scalar is `scalar`, or else without a test."""
+
+    value: Node
+    test: Node | None = None
+    scalar: float | None = None
+
+
+@dataclass(frozen=True)
 class Node:
     """`code` is a C expression in `{0}`, `{1}`, ..., of `dtype`'s compute type."""
 
@@ -31,9 +56,10 @@ class Node:
     args: tuple[Expression, ...]
     dtype: DType
     exact: bool = False  # the value needs no rounding to a narrow float
-    # The same value as (test, value) pairs, whose tests read only host scalars; the last has none.
-    # A CPU map makes a loop for each, as a vectorised choice would compute every branch.
-    cases: tuple[tuple[Node | None, Node], ...] = ()
+    # The same value, case by case. A CPU map makes a loop for each, as a vectorised choice would
+    # compute every branch.
+    cases: tuple[Case, ...] = ()
+    helper: Helper | None = None  # what `code` calls; its result is then the node's type
 
 
 Expression: TypeAlias = Arg | Node
@@ -64,22 +90,21 @@ def widen(x: Expression, dtype: DType) -> Expression:
     return x if x.dtype == dtype else cast(x, dtypes.compute_dtype(dtype))
 
 
-def arguments(expression: Expression) -> list[Arg]:
+def arguments(*expressions: Expression) -> list[Arg]:
     """The distinct leaves, in the order in which `render_function` takes them."""
-    return sorted((x for x in _in_order(expression) if isinstance(x, Arg)), key=lambda x: x.index)
+    return sorted((x for x in in_order(*expressions) if isinstance(x, Arg)), key=lambda x: x.index)
 
 
-def _in_order(expression: Expression) -> list[Expression]:
+def in_order(*expressions: Expression) -> list[Expression]:
     """Each node once, after its arguments. Nodes go by identity: hashing one walks its tree."""
     ordered: dict[object, Expression] = {}
-
-    def visit(x: Expression) -> None:
-        if _key(x) not in ordered:
-            for arg in x.args if isinstance(x, Node) else ():
-                visit(arg)
-            ordered[_key(x)] = x
-
-    visit(expression)
+    stack = [(x, False) for x in reversed(expressions)]
+    while stack:
+        x, ready = stack.pop()
+        if ready or isinstance(x, Arg):
+            ordered.setdefault(_key(x), x)
+        elif id(x) not in ordered:
+            stack += [(x, True), *((arg, False) for arg in reversed(x.args))]
     return list(ordered.values())
 
 
@@ -87,17 +112,54 @@ def _key(x: Expression) -> object:
     return x if isinstance(x, Arg) else id(x)
 
 
-def render_function(name: str, expression: Expression, *, round_result: bool = True) -> str:
-    """`round_result` may be off where the value is next stored in its own dtype."""
-    leaves = arguments(expression)
+def substitute(
+    expressions: Sequence[Expression],
+    leaf: Callable[[Arg], Expression],
+    shared: dict[object, Node],
+) -> list[Expression]:
+    """The expressions with other leaves. A node that `shared` has met before is used again."""
+    new: dict[object, Expression] = {}
+    for x in in_order(*expressions):
+        if isinstance(x, Arg):
+            new[x] = leaf(x)
+        else:
+            args = tuple(new[_key(arg)] for arg in x.args)
+            key = (x.code, x.dtype, x.exact, *map(_key, args))
+            new[id(x)] = shared.setdefault(key, replace(x, args=args, cases=()))
+    return [new[_key(x)] for x in expressions]
+
+
+def c_type(x: Expression, width: int = 1) -> str:
+    if isinstance(x, Table):
+        return f"__global const {ctype.storage_type(x.dtype)} *"
+    if isinstance(x, Node) and x.helper:
+        return x.helper.result
+    return str(ctype.compute_type(x.dtype, width))
+
+
+def render_function(name: str, *results: Expression, round_result: bool = True) -> str:
+    """One result is returned; several are set through pointers that follow the leaves.
+
+    `round_result` may be off where a result is next stored in its own dtype.
+    """
+    leaves = arguments(*results)
+    nodes = [x for x in in_order(*results) if isinstance(x, Node)]
+    used = {_key(arg) for node in nodes for arg in node.args}
     names: dict[object, str] = {leaf: f"a{i}" for i, leaf in enumerate(leaves)}
-    parameters = ", ".join(f"{ctype.compute_type(x.dtype)} {names[x]}" for x in leaves)
-    lines = [f"XLK_INLINE {ctype.compute_type(expression.dtype)} {name}({parameters or 'void'}) {{"]
-    nodes = (x for x in _in_order(expression) if isinstance(x, Node))
+    parameters = [f"{c_type(x)} {names[x]}" for x in leaves]
+    lines = []
     for number, node in enumerate(nodes):
         code = node.code.format(*(names[_key(arg)] for arg in node.args))
-        if not node.exact and (round_result or node is not expression):
+        if not node.exact and (round_result or id(node) in used):
             code = ctype.rounded(code, node.dtype)
-        names[_key(node)] = f"t{number}"
-        lines.append(f"const {ctype.compute_type(node.dtype)} t{number} = {code};")
-    return "\n".join([*lines, f"return {names[_key(expression)]};", "}"])
+        names[id(node)] = f"t{number}"
+        lines.append(f"const {c_type(node)} t{number} = {code};")
+    if len(results) == 1:
+        returned = c_type(results[0])
+        lines.append(f"return {names[_key(results[0])]};")
+    else:
+        returned = "void"
+        parameters += [f"{c_type(x)} *r{i}" for i, x in enumerate(results)]
+        lines += [f"*r{i} = {names[_key(x)]};" for i, x in enumerate(results)]
+    head = f"XLK_INLINE {returned} {name}({', '.join(parameters) or 'void'}) {{"
+    return "\n".join([head, *lines, "}"])

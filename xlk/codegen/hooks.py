@@ -21,6 +21,7 @@ from xlk.layout import Shape
 Index: TypeAlias = str | int
 # Given the value that a template stores, and its index: the value to write.
 Finish: TypeAlias = Callable[[str, Sequence[Index]], str]
+_MAX_LITERAL = 16
 
 
 class Source(ABC):
@@ -129,7 +130,10 @@ class Counter(Strided, Source):
         self.value_dtype = view.dtype
 
     def load(self, *index: Index) -> str:
-        return self.type.cast(self.offset(*index))
+        start: Index = self.view.offset
+        if self.view.offset not in range(_MAX_LITERAL):
+            start = self._arguments.size(f"xlk_o_{self.name}", self.view.offset)
+        return self.type.cast(f"{start} + " * bool(start) + self.offset(*index))
 
 
 class Operand(Strided, Source):
@@ -209,6 +213,16 @@ class Operand(Strided, Source):
             f"XLK_VECTORIZE({width})\n"
             f"for (int xlk_lane = 0; xlk_lane < {limit}; xlk_lane++) {store};\n}} while (0)"
         )
+
+
+class Table(Source):
+    """The address of a tensor's first element, whatever the index."""
+
+    def __init__(self, operand: Operand) -> None:
+        self._operand, self.value_dtype = operand, operand.dtype
+
+    def load(self, *index: Index) -> str:
+        return self._operand.pointer(*[0] * self._operand.ndim)
 
 
 def _advance(index: Sequence[Index], axis: int, step: Index) -> list[Index]:

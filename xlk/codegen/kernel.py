@@ -6,14 +6,17 @@ import math
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from xlk.codegen import expression as ex
-from xlk.codegen import library
+from xlk.codegen import library, usertext
 from xlk.codegen.arguments import Arguments, Binding, Value
 from xlk.codegen.ctype import storage_type
 from xlk.codegen.environment import environment, indent
-from xlk.codegen.hooks import Counter, Finish, Fused, HostScalar, Index, Operand, Source
+from xlk.codegen.hooks import Counter, Finish, Fused, HostScalar, Index, Operand, Source, Table
+from xlk.codegen.overloads import Overload, overloads
+from xlk.codegen.usertext import UserText
 from xlk.codegen.view import View
 from xlk.dtypes import DType, compute_dtype, float64
 from xlk.layout import Shape
@@ -57,17 +60,31 @@ class Kernel:
 
     def __init__(self, name: str, target: Target, launches: list[Launch]) -> None:
         self.name, self.target = name, target
-        self.explain: Callable[[str], str] | None = None
-        self.unbounded = False
         self._launches = launches
         self._arguments = Arguments()
         self._preamble: list[str] = []
         self._views: list[View] = []
+        self._texts: list[UserText] = []
+        self._overloads: set[Overload] = set()
+
+    @property
+    def unbounded(self) -> bool:
+        """Whether the user's code in the kernel may loop."""
+        return any(text.may_loop for text in self._texts)
 
     def input(
-        self, name: str, view: View, dtype: DType | None = None, *, fixed: Collection[int] = ()
+        self,
+        name: str,
+        view: View,
+        dtype: DType | None = None,
+        *,
+        fixed: Collection[int] = (),
+        fuses: bool = False,
     ) -> Operand:
-        """A tensor to load, as `dtype` if given. The strides of `fixed` axes enter the source."""
+        """A tensor to load, as `dtype` if given. The strides of `fixed` axes enter the source.
+
+        `fuses` lets `jit` compute each element where it is loaded, which pays if that is once.
+        """
         self._views.append(view)
         return Operand(self._arguments, name, view, fixed, view.dtype if dtype is None else dtype)
 
@@ -83,6 +100,10 @@ class Kernel:
             return self.scalar(f"xlk_v_{name}", view, view.dtype if dtype is None else dtype)
         return self.input(name, view, dtype, fixed=fixed)
 
+    def table(self, name: str, view: View) -> Table:
+        """The source for an `ex.Table`."""
+        return Table(self.input(name, view))
+
     def counter(self, name: str, view: View, *, fixed: Collection[int] = ()) -> Counter:
         self._views.append(view)
         return Counter(self._arguments, name, view, fixed)
@@ -97,7 +118,7 @@ class Kernel:
         """A source that evaluates `expression`; `source` gives the hook for each leaf."""
         if isinstance(expression, ex.Arg):
             return source(expression)
-        function = self._function(expression, round_result)
+        function = self.function(expression, round_result=round_result)
         return Fused(function, [source(x) for x in ex.arguments(expression)], expression.dtype)
 
     def output(
@@ -130,6 +151,24 @@ class Kernel:
         """Adds C at file scope."""
         self._preamble.append(code)
 
+    def function(self, *results: ex.Expression, round_result: bool = True) -> str:
+        """Defines the C function of `ex.render_function`, and gives its name."""
+        for x in ex.in_order(*results):
+            if isinstance(x, ex.Node) and x.helper and x.helper.code not in self._preamble:
+                self.admit(x.helper.text)
+                self.define(x.helper.code)
+        name = f"xlk_function{len(self._preamble)}"
+        self.define(ex.render_function(name, *results, round_result=round_result))
+        return name
+
+    def admit(self, text: UserText) -> None:
+        """Prepares for a user's text: inline maths for it, and errors that point into it."""
+        self._texts.append(text)
+        wanted = overloads(text.words, self.target, doubles=text.doubles)
+        if new := [each for each in wanted if each not in self._overloads]:
+            self._overloads.update(new)
+            self.define(self.render("overloads.cl.j2", overloads=new))
+
     def render(self, template: str, /, **parameters: Any) -> str:
         def preamble(caller: Callable[[], str]) -> str:
             self.define(caller())
@@ -160,16 +199,12 @@ class Kernel:
         cost = math.inf if self.unbounded else sum(view.size for view in self._views)
         source = self._program(body, grid, local)
         binding = self._arguments.binding()
-        self._launches.append(Launch(self.name, source, grid, local, binding, cost, self.explain))
-
-    def _function(self, expression: ex.Expression, round_result: bool) -> str:
-        name = f"xlk_function{len(self._preamble)}"
-        self.define(ex.render_function(name, expression, round_result=round_result))
-        return name
+        explain = partial(usertext.explain, self._texts) if self._texts else None
+        self._launches.append(Launch(self.name, source, grid, local, binding, cost, explain))
 
     def _finish(self, name: str, view: View, dtype: DType, epilogue: Epilogue) -> Finish:
         expression = ex.cast(epilogue.expression, view.dtype)
-        function = self._function(expression, round_result=False)
+        function = self.function(expression, round_result=False)
         sources = [
             self.source(f"{name}{number}", epilogue.operands[x.index - 1], x.dtype)
             if x.index
@@ -177,7 +212,7 @@ class Kernel:
             for number, x in enumerate(ex.arguments(expression))
         ]
         rounding = ex.cast(ex.Arg(0, compute_dtype(dtype)), dtype)
-        rounder = self._function(rounding, True) if isinstance(rounding, ex.Node) else ""
+        rounder = self.function(rounding) if isinstance(rounding, ex.Node) else ""
 
         def finish(value: str, index: Sequence[Index]) -> str:
             values = (

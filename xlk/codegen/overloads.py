@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from xlk import dtypes
 from xlk.codegen import library
 from xlk.codegen.ctype import CType
-from xlk.codegen.kernel import Kernel
 from xlk.target import Target
 
 _PREDICATES = ("isfinite", "isinf", "isnan", "signbit")
@@ -37,12 +36,10 @@ class Overload:
     result: CType
 
 
-def define_overloads(kernel: Kernel, words: Collection[str], *, doubles: bool = False) -> None:
-    """Overloads each built-in among `words` that the library has inline, for double if asked."""
+def overloads(words: Collection[str], target: Target, *, doubles: bool) -> list[Overload]:
+    """Each built-in among `words` that the library has inline, for double too if asked."""
     reals = [CType(dtypes.float32), *[CType(dtypes.float64)] * doubles]
-    overloads = [each for word in sorted(words) for each in _overloads(word, reals, kernel.target)]
-    if overloads:
-        kernel.define(kernel.render("overloads.cl.j2", overloads=overloads))
+    return [each for word in sorted(words) for each in _overloads(word, reals, target)]
 
 
 def _overloads(word: str, reals: list[CType], target: Target) -> Iterator[Overload]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from xlk.codegen.environment import USER_FILE
+from xlk.codegen.environment import USER_FILE, user_block
 from xlk.errors import CompileError
 
 MAX_TEXT_BYTES = 64 * 1024
@@ -37,7 +38,8 @@ _AMBIGUOUS = (
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 # PoCL writes "error: FILE:1:2: why", and other drivers "FILE:1:2: error: why".
 _DIAGNOSTIC = re.compile(
-    rf"(error: )?{USER_FILE}:(\d+):(\d+)(?: <Spelling=[^>]*>)?: (?(1)|(?:fatal )?error: )(.*)"
+    rf"(error: )?{USER_FILE}\w*:(\d+):(\d+)(?: <Spelling=[^>]*>)?: "
+    r"(?(1)|(?:fatal )?error: )(.*)"
 )
 
 
@@ -49,6 +51,17 @@ def check_name(name: str) -> None:
         raise ValueError(f"the name {name!r} is reserved")
     if _C_WORDS.fullmatch(name):
         raise ValueError(f"the name {name!r} already has a meaning in OpenCL C")
+
+
+def digest(text: str) -> str:
+    """A suffix that keeps the C names of one text apart from another's."""
+    return "_" + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+
+
+def explain(texts: Sequence[UserText], log: str) -> str:
+    """The compiler's first complaint, in whichever of a kernel's texts it is."""
+    found = _DIAGNOSTIC.search(log)
+    return next((text for text in texts if found and text.tag in found[0]), texts[0]).explain(log)
 
 
 @dataclass(frozen=True)
@@ -76,6 +89,11 @@ class UserText:
         ]
         cuts = [0, *self._suffixes, len(text)]
         self.code = "f".join(text[a:b] for a, b in pairwise(cuts))
+        self.tag = digest(self.code)
+
+    @property
+    def block(self) -> str:
+        return user_block(self.code, self.tag)
 
     @property
     def may_loop(self) -> bool:

@@ -10,18 +10,17 @@ from functools import lru_cache
 
 from xlk import dtypes
 from xlk.codegen import ctype
-from xlk.codegen.environment import user_block
-from xlk.codegen.hooks import Index, Operand, Source
-from xlk.codegen.overloads import define_overloads
-from xlk.codegen.usertext import MAX_TEXT_BYTES, UserText, check_name
+from xlk.codegen import expression as ex
+from xlk.codegen.environment import environment
+from xlk.codegen.usertext import MAX_TEXT_BYTES, UserText, check_name, digest
 from xlk.codegen.view import View
 from xlk.dtypes import DType, Scalar
 from xlk.layout import Shape, broadcast_shapes, normalize_axis
-from xlk.plans.nest import Nest, counter
+from xlk.plans.maps import MAX_CHANNELS, Map, emit
+from xlk.plans.nest import counter
 from xlk.plans.plan import Plan
 
 MAX_OPERANDS = 32
-MAX_CHANNELS = 16
 
 
 @dataclass
@@ -32,10 +31,30 @@ class _Variable:
     dtype: DType
     view: View
     channels: int | None = None
+    is_output: bool = False
 
     @property
     def type(self) -> str:
         return str(ctype.compute_type(self.dtype))
+
+    @property
+    def output_type(self) -> str:
+        """A bool output is C's bool, so that any value but 0 is stored as true."""
+        return "bool" if self.dtype == dtypes.bool_ else self.type
+
+    @property
+    def elements(self) -> list[str]:
+        return [f"xlk_{channel}_{self.name}" for channel in range(self.channels or 1)]
+
+    @property
+    def parameter(self) -> str:
+        if self.is_output:
+            return f"{self.output_type} *{'' if self.channels else 'xlk_'}{self.name}"
+        return f"const {self.type} *{self.name}" if self.channels else f"{self.type} {self.name}"
+
+    @property
+    def argument(self) -> str:
+        return f"xlk_{self.name}" if self.channels or self.is_output else self.elements[0]
 
 
 def scalar_dtype(scalar: Scalar, beside: Sequence[DType]) -> DType:
@@ -77,10 +96,10 @@ def plan_any_wise(
         raise TypeError(f"saturate=True is for 8- and 16-bit integer outputs, not {stored[0]}")
 
     shape, axis, channels = result_shape(plan, channel_axis, out_channels)
-    outputs = [
-        _Variable(name, dtypes.float32 if saturate and fits else dtype, plan.output(shape, dtype))
-        for name, dtype, fits in zip(out_names, stored, narrow, strict=True)
-    ]
+    outputs = []
+    for name, dtype, fits in zip(out_names, stored, narrow, strict=True):
+        seen_as = dtypes.float32 if saturate and fits else dtype
+        outputs.append(_Variable(name, seen_as, plan.output(shape, dtype), is_output=True))
     inputs = [
         _Variable(name, scalar_dtype(view.scalar, strong) if view.scalar else view.dtype, view)
         for name, view in zip(names, views, strict=True)
@@ -180,8 +199,7 @@ def _align(variable: _Variable, shape: Shape, axis: int | None, widest: int) -> 
         variable.view = view.broadcast_to(shape)
         return
     own = view.shape[axis - len(shape)] if view.ndim >= len(shape) - axis else 1
-    is_output = re.fullmatch(r"O\d*", variable.name)
-    length = own if own > 1 or is_output else widest
+    length = own if own > 1 or variable.is_output else widest
     view = view.broadcast_to((*shape[:axis], length, *shape[axis + 1 :]))
     variable.view = view.permute([*range(axis), *range(axis + 1, len(shape)), axis])
     variable.channels = None if view.scalar else length
@@ -194,64 +212,41 @@ def _emit(
     inputs: list[_Variable],
     counters: list[_Variable],
 ) -> None:
-    kernel = plan.kernel()
-    kernel.explain, kernel.unbounded = text.explain, text.may_loop
-    arrays = outputs[0].channels is not None
     read = [variable for variable in inputs if variable.name in text.words] + counters
-    nest = Nest(kernel, [v.view for v in (*outputs, *read)], channels=arrays)
-    results = [nest.output(v.name, v.view) for v in outputs]
-    # One channel that is repeated for the text has more entries than the output's hook can load.
-    repeated = arrays and outputs[0].channels == 1 and any((v.channels or 1) > 1 for v in read)
-    identical = {} if repeated else plan.work_in_place()
-    sources: list[Source] = [
-        results[identical[v.view.slot]]
-        if v.view.slot in identical
-        else nest.source(v.name, v.view, v.dtype)
-        for v in read
-    ]
-
-    define_overloads(kernel, text.words, doubles=text.doubles)
-    parameters = [
-        f"{'const ' if v.channels else ''}{v.type} {'*' * bool(v.channels)}{v.name}" for v in read
-    ]
-    parameters += [f"{_output_type(v)} *{'' if arrays else 'xlk_'}{v.name}" for v in outputs]
-    function = kernel.render(
-        "any_wise.cl.j2",
-        macros=_avecl_macros(plan, text, [*inputs, *outputs]),
-        references=[] if arrays else [v.name for v in outputs],
+    given = [*read, *outputs] if plan.outs else read
+    macros = _avecl_macros(plan, text, [*inputs, *outputs])
+    parameters = [f"{v.type} {element}" for v in given for element in v.elements]
+    forms = [(v.parameter, v.channels) for v in (*read, *outputs)]
+    tag = digest(repr((text.code, macros, parameters, forms)))
+    code = environment.get_template("any_wise.cl.j2").render(
+        tag=tag,
+        macros=macros,
+        inputs=read,
+        outputs=outputs,
         parameters=parameters,
-        text=user_block(text.code),
+        accumulates=bool(plan.outs),
+        text=text.block,
     )
-    kernel.define(function)
 
-    def statement(index: list[Index]) -> str:
-        lines, arguments, stores = [], [], []
-        for v, source in zip(read, sources, strict=True):
-            if v.channels:
-                loads = ", ".join(source.load(*index, c) for c in range(v.channels))
-                lines.append(f"const {v.type} xlk_a_{v.name}[] = {{{loads}}};")
-            arguments.append(
-                f"xlk_a_{v.name}" if v.channels else source.load(*index, *[0] * arrays)
-            )
-        for v, result in zip(outputs, results, strict=True):
-            places = [[*index, c] for c in range(v.channels)] if v.channels else [index]
-            start = ", ".join(result.load(*at) if plan.outs else "0" for at in places)
-            lines.append(f"{_output_type(v)} {v.name}[] = {{{start}}};")
-            arguments.append(v.name)
-            stores += [_store(v, result, at, f"{v.name}[{c}]") for c, at in enumerate(places)]
-        return "\n".join(["{", *lines, f"xlk_op({', '.join(arguments)});", *stores, "}"])
+    def views(v: _Variable) -> list[View]:
+        if outputs[0].channels is None:
+            return [v.view]
+        return [v.view[..., channel] for channel in range(v.channels or 1)]
 
-    sizes = [dtypes.compute_dtype(v.dtype).itemsize for v in (*outputs, *read)]
-    nest.launch(statement, element_bytes=max(4, *sizes))
-
-
-def _output_type(variable: _Variable) -> str:
-    """A bool output is C's bool, so that any value but 0 is stored as true."""
-    return "bool" if variable.dtype == dtypes.bool_ else variable.type
-
-
-def _store(variable: _Variable, result: Operand, index: list[Index], value: str) -> str:
-    return result.store(*index, value=ctype.saturate(value, variable.dtype, result.dtype)) + ";"
+    loads = [(view, v.dtype) for v in given for view in views(v)]
+    call = ex.Node(
+        f"xlk_call{tag}({', '.join(f'{{{i}}}' for i in range(len(loads)))})",
+        tuple(ex.Arg(i, dtype) for i, (_, dtype) in enumerate(loads)),
+        dtypes.float32,
+        helper=ex.Helper(code, f"xlk_results{tag}", text),
+    )
+    stores = tuple(
+        (view, ex.saturate(ex.Node(f"{{0}}.{element}", (call,), v.dtype), view.dtype))
+        for v in outputs
+        for view, element in zip(views(v), v.elements, strict=True)
+    )
+    work = Map(plan.name, stores[0][0].shape, tuple(view for view, _ in loads), stores)
+    emit(plan, work, in_place=plan.work_in_place())
 
 
 def _avecl_macros(plan: Plan, text: UserText, variables: list[_Variable]) -> dict[str, str]:

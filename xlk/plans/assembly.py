@@ -8,11 +8,10 @@ from collections.abc import Sequence
 
 from xlk import dtypes
 from xlk.codegen import expression as ex
-from xlk.codegen.hooks import Index
 from xlk.codegen.view import View
 from xlk.layout import Shape, along, normalize_axis
 from xlk.plans.elementwise import emit_copy, emit_map
-from xlk.plans.nest import Nest
+from xlk.plans.maps import Map, emit
 from xlk.plans.plan import Plan
 
 _MAX_INTERLEAVED = 4
@@ -31,9 +30,8 @@ def plan_concat(plan: Plan, axis: int) -> None:
     ends = list(itertools.accumulate(x.shape[axis] for x in parts))
     shape = (*parts[0].shape[:axis], ends[-1], *parts[0].shape[axis + 1 :])
     out = plan.output(shape, dtypes.promote(*(x.dtype for x in parts)))
-    alike = all(x.dtype == out.dtype and x.size for x in parts)
-    if alike and axis == out.ndim - 1 and ends[-1] <= _MAX_INTERLEAVED:
-        _interleave(plan, [x.as_bits() for x in parts], out.as_bits())
+    if axis == out.ndim - 1 and 0 < ends[-1] <= _MAX_INTERLEAVED:
+        _interleave(plan, parts, out)
         return
     for x, end in zip(parts, ends, strict=True):
         emit_copy(plan, x, _part(out, axis, end - x.shape[axis], end))
@@ -41,19 +39,9 @@ def plan_concat(plan: Plan, axis: int) -> None:
 
 def _interleave(plan: Plan, parts: Sequence[View], out: View) -> None:
     """Merges channels in one pass: writing one channel at a time does not vectorise."""
-    nest = Nest(plan.kernel(), [out, *parts], channels=True)
-    result = nest.output("out", out)
-    sources = [nest.source(f"in{i}", x) for i, x in enumerate(parts)]
-    channels = [(s, c) for s, x in zip(sources, parts, strict=True) for c in range(x.shape[-1])]
-
-    def statement(index: list[Index]) -> str:
-        stores = (
-            result.store(*index, at, value=source.load(*index, channel))
-            for at, (source, channel) in enumerate(channels)
-        )
-        return ";\n".join(stores) + ";"
-
-    nest.launch(statement, element_bytes=max(2, out.dtype.itemsize))
+    loads = tuple(x[..., channel] for x in parts for channel in range(x.shape[-1]))
+    stores = tuple((out[..., i], x.arg(i)) for i, x in enumerate(loads))
+    emit(plan, Map(plan.name, out.shape[:-1], loads, stores))
 
 
 def plan_repeat(plan: Plan, counts: Shape, each: bool) -> None:

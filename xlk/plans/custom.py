@@ -13,10 +13,9 @@ import jinja2
 
 from xlk import dtypes
 from xlk.codegen import ctype
-from xlk.codegen.environment import environment, user_block
+from xlk.codegen.environment import environment
 from xlk.codegen.hooks import Index, Operand
 from xlk.codegen.kernel import Kernel
-from xlk.codegen.overloads import define_overloads
 from xlk.codegen.usertext import UserText, check_name
 from xlk.dtypes import DType
 from xlk.errors import CompileError
@@ -142,9 +141,8 @@ def plan_template(
         names[name] = TensorHook(kernel.output(name, view), real)
 
     text = UserText(f"{template.name} (as rendered)", template.render(names), doubles=doubles)
-    kernel.explain, kernel.unbounded = text.explain, text.may_loop
-    define_overloads(kernel, text.words, doubles=text.doubles)
-    body = "".join(constants) + user_block(text.code)
+    kernel.admit(text)
+    body = "".join(constants) + text.block
     if local is not None:
         kernel.launch(f"{body}\n;", grid, local)  # unbraced: __local must be outermost
     elif word := next(filter(_GROUP_WORDS.fullmatch, sorted(text.words)), None):

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from typing import Any
 
 from xlk import dtypes
 from xlk.codegen import expression as ex
 from xlk.codegen.ctype import compute_type
-from xlk.codegen.hooks import Source
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import broadcast_shapes
-from xlk.plans.nest import Nest, Statement
+from xlk.plans.maps import Map, emit
 from xlk.plans.plan import Plan
 
 
@@ -28,48 +26,15 @@ def emit_map(
     rigid: bool = False,
 ) -> None:
     """One launch that stores `expression` of `inputs`, which broadcast to `out`, cast to fit."""
-    views = [view.broadcast_to(out.shape) for view in inputs]
-    if not out.size:
-        return
-    cases: Sequence[tuple[ex.Node | None, ex.Expression]] = [(None, expression)]
-    if isinstance(expression, ex.Node) and expression.cases and plan.target.schedule == "cpu":
-        cases = expression.cases
-    expression = ex.cast(expression, out.dtype)
-    kernel = plan.kernel(name)
-    nest = Nest(kernel, [out, *views], rigid=rigid)
-    result = nest.output("out", out)
-    leaves = ex.arguments(expression)
-
-    @cache
-    def source(leaf: ex.Arg) -> Source:
-        view = views[leaf.index]
-        if in_place and view.slot in in_place:
-            return result
-        return nest.source(f"in{leaves.index(leaf)}", view, leaf.dtype)
-
-    def storing(value: ex.Expression) -> Statement:
-        fused = kernel.fuse(ex.cast(value, out.dtype), source, round_result=False)
-        return lambda index: result.store(*index, value=fused.load(*index)) + ";"
-
-    *tested, (_, otherwise) = cases
-    widths = [out.dtype, *(leaf.dtype for leaf in leaves)]
-    moves_bits = isinstance(expression, ex.Arg) and out.dtype in dtypes.UNSIGNED
-    nest.launch(
-        storing(otherwise),
-        instead={
-            kernel.fuse(test, source).load(): storing(value) for test, value in tested if test
-        },
-        element_bytes=max(dtypes.compute_dtype(dtype).itemsize for dtype in widths),
-        copy=result if moves_bits else None,
-    )
+    loads = tuple(view.broadcast_to(out.shape) for view in inputs)
+    work = Map(name or plan.name, out.shape, loads, ((out, expression),))
+    emit(plan, work, in_place=in_place, rigid=rigid)
 
 
 def emit_copy(
     plan: Plan, source: View, out: View, *, name: str | None = None, rigid: bool = False
 ) -> None:
     """One launch that broadcasts `source` into `out`, cast as by `astype`."""
-    if source.dtype == out.dtype and not source.scalar:
-        source, out = source.as_bits(), out.as_bits()
     emit_map(plan, source.arg(0), [source], out, name=name, rigid=rigid)
 
 

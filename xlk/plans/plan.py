@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from xlk import dtypes
+from xlk.codegen.expression import Expression
 from xlk.codegen.kernel import Kernel, Launch
 from xlk.codegen.view import View
 from xlk.dtypes import DType, Scalar
@@ -15,6 +17,21 @@ from xlk.target import Target
 Operand: TypeAlias = Layout | Scalar | None
 # Called as `planner(plan, *parameters)`. The parameters are hashable: they are in the cache key.
 Planner: TypeAlias = Callable[..., None]
+
+
+@dataclass(frozen=True)
+class Map:
+    """Elementwise work as data. At each index of `shape`, all loads come before the stores.
+
+    Every load and store is a view of `shape`; the channels of a pixel are separate views. In a
+    stored expression, `Arg(i)` is `loads[i]` and `Table(i)` points to `tables[i]`.
+    """
+
+    name: str
+    shape: Shape
+    loads: tuple[View, ...]
+    stores: tuple[tuple[View, Expression], ...]
+    tables: tuple[View, ...] = ()
 
 
 class Plan:
@@ -98,6 +115,10 @@ class Plan:
         """
         self.in_place = True
         return self._identical
+
+    def map(self, work: Map, launch: Callable[[], None]) -> None:
+        """Calls `launch`, which does `work`. A trace keeps `work` instead, to fuse it."""
+        launch()
 
     def kernel(self, name: str | None = None) -> Kernel:
         return Kernel(name or self.name, self.target, self.launches)

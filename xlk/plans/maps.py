@@ -1,0 +1,176 @@
+"""The launch for a `Map`: one loop nest that loads, evaluates and stores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+from xlk import dtypes
+from xlk.codegen import expression as ex
+from xlk.codegen.ctype import compute_type
+from xlk.codegen.hooks import Index, Operand, Source
+from xlk.codegen.kernel import Kernel
+from xlk.codegen.view import View
+from xlk.layout import Layout
+from xlk.plans.nest import Nest, Statement
+from xlk.plans.plan import Map, Plan
+
+__all__ = ["MAX_CHANNELS", "Map", "emit", "launch"]
+
+MAX_CHANNELS = 16
+
+
+def emit(
+    plan: Plan,
+    work: Map,
+    alone: Callable[[], None] | None = None,
+    *,
+    in_place: Mapping[int, int] | None = None,
+    rigid: bool = False,
+) -> None:
+    """Adds `work` to the plan. `alone` launches a faster kernel for it, if nothing is fused.
+
+    `in_place` is what `plan.work_in_place` gave. `rigid` is as for a `Nest`.
+    """
+    if not math.prod(work.shape):
+        return
+    if in_place:
+        slots = {slot: plan.outs[number].slot for slot, number in in_place.items()}
+        loads = (replace(view, slot=slots.get(view.slot, view.slot)) for view in work.loads)
+        work = replace(work, loads=tuple(loads))
+    plan.map(work, alone or (lambda: launch(plan.kernel(work.name), work, rigid=rigid)))
+
+
+def launch(kernel: Kernel, work: Map, *, rigid: bool = False) -> None:
+    work = _as_bits(work)
+    targets = [view for view, _ in work.stores]
+    values = [ex.cast(value, view.dtype) for view, value in work.stores]
+    leaves = ex.arguments(*values)
+    loaded = [work.loads[leaf.index] for leaf in leaves if not isinstance(leaf, ex.Table)]
+    places = _bundle([*targets, *loaded])
+    channels = any(index for _, index in places.values())
+    nest = Nest(kernel, [whole for whole, _ in places.values()], channels=channels, rigid=rigid)
+    written = dict.fromkeys(places[view][0] for view in targets)
+    outputs = {whole: nest.output(f"out{i or ''}", whole) for i, whole in enumerate(written)}
+    names = {whole: f"in{i}" for i, whole in enumerate({places[x][0]: 0 for x in loaded})}
+
+    @cache
+    def hook(whole: View, dtype: dtypes.DType, number: int) -> Source:
+        if whole in outputs:
+            return kernel.fuse(ex.cast(whole.arg(0), dtype), lambda _: outputs[whole])
+        return nest.source(names[whole] + f"_{number}" * bool(number), whole, dtype)
+
+    readings: dict[View, list[dtypes.DType]] = {}  # a host scalar may be read as several dtypes
+
+    def source(leaf: ex.Arg) -> Source:
+        if isinstance(leaf, ex.Table):
+            return kernel.table(f"table{leaf.index}", work.tables[leaf.index])
+        whole, index = places[work.loads[leaf.index]]
+        if leaf.dtype not in (known := readings.setdefault(whole, [])):
+            known.append(leaf.dtype)
+        return _Channel(hook(whole, leaf.dtype, known.index(leaf.dtype)), index)
+
+    def storing(expressions: Sequence[ex.Expression]) -> Statement:
+        stores = [(outputs[places[view][0]], places[view][1]) for view in targets]
+        return _statement(kernel, stores, expressions, source)
+
+    instead = {}
+    first = work.stores[0][1]
+    if len(values) == 1 and isinstance(first, ex.Node) and kernel.target.schedule == "cpu":
+        for case in first.cases:
+            chosen = [ex.cast(case.value, targets[0].dtype)]
+            if case.test is None:
+                values = chosen
+            else:
+                instead[kernel.fuse(case.test, source).load()] = storing(chosen)
+    sizes = (dtypes.compute_dtype(x.dtype).itemsize for x in ex.in_order(*values))
+    moves_bits = len(values) == 1 and type(values[0]) is ex.Arg and not channels
+    nest.launch(
+        storing(values),
+        instead=instead,
+        element_bytes=max(1 + channels, *sizes),
+        copy=outputs[targets[0]] if moves_bits and targets[0].dtype in dtypes.UNSIGNED else None,
+    )
+
+
+def _statement(
+    kernel: Kernel,
+    stores: Sequence[tuple[Operand, tuple[int, ...]]],
+    values: Sequence[ex.Expression],
+    source: Callable[[ex.Arg], Source],
+) -> Statement:
+    if len(values) == 1:
+        ((out, channel),), fused = stores, kernel.fuse(values[0], source, round_result=False)
+        return lambda index: out.store(*index, *channel, value=fused.load(*index)) + ";"
+    function = kernel.function(*values, round_result=False)
+    sources = [source(leaf) for leaf in ex.arguments(*values)]
+    results = [f"r{number}" for number in range(len(values))]
+
+    def statement(index: list[Index]) -> str:
+        arguments = [*(each.load(*index) for each in sources), *(f"&{r}" for r in results)]
+        lines = [f"{compute_type(x.dtype)} {r};" for x, r in zip(values, results, strict=True)]
+        lines.append(f"{function}({', '.join(arguments)});")
+        for (out, channel), result in zip(stores, results, strict=True):
+            lines.append(out.store(*index, *channel, value=result) + ";")
+        return "\n".join(["{", *lines, "}"])
+
+    return statement
+
+
+class _Channel(Source):
+    def __init__(self, whole: Source, index: tuple[int, ...]) -> None:
+        self._whole, self._index, self.value_dtype = whole, index, whole.value_dtype
+
+    def load(self, *index: Index) -> str:
+        return self._whole.load(*index, *self._index)
+
+
+def _as_bits(work: Map) -> Map:
+    """A map that only moves values does so as unsigned integers: one kernel for each size."""
+    stores = []
+    for view, value in work.stores:
+        if type(value) is not ex.Arg:
+            return work
+        source = work.loads[value.index]
+        if source.scalar or source.slot < 0 or not view.dtype == value.dtype == source.dtype:
+            return work
+        stores.append((view.as_bits(), ex.Arg(value.index, dtypes.bits_dtype(value.dtype))))
+    return replace(work, loads=tuple(x.as_bits() for x in work.loads), stores=tuple(stores))
+
+
+def _bundle(views: Sequence[View]) -> dict[View, tuple[View, tuple[int, ...]]]:
+    """Each view as an index along the extra last axis of a view that holds its sister channels.
+
+    Through one pointer, the compiler sees how they interleave. If no view has a sister, there is
+    no extra axis.
+    """
+    sisters: dict[tuple[int, Layout], list[int]] = {}
+    for view in dict.fromkeys(views):
+        if view.slot >= 0:
+            sisters.setdefault((view.slot, view.layout), []).append(view.offset)
+    runs: dict[tuple[int, Layout, int], range] = {}
+    for key, offsets in sisters.items():
+        for run in _runs(sorted(offsets)):
+            runs |= {(*key, offset): run for offset in run}
+    if all(len(run) == 1 for run in runs.values()):
+        return {view: (view, ()) for view in views}
+    places: dict[View, tuple[View, tuple[int, ...]]] = {}
+    for view in views:
+        run = runs.get((view.slot, view.layout, view.offset), range(view.offset, view.offset + 1))
+        whole = view.restride((*view.shape, len(run)), (*view.strides, run.step))
+        places[view] = replace(whole, offset=run.start), (run.index(view.offset),)
+    return places
+
+
+def _runs(offsets: list[int]) -> list[range]:
+    """Short, evenly spaced ranges that cover the offsets."""
+    step = math.gcd(*(offset - offsets[0] for offset in offsets)) or 1
+    if len(whole := range(offsets[0], offsets[-1] + 1, step)) <= MAX_CHANNELS:
+        return [whole]
+    runs: list[range] = []
+    for offset in offsets:
+        near = runs and offset - runs[-1].start < MAX_CHANNELS
+        runs.append(range(runs.pop().start if near else offset, offset + 1))
+    return runs
