@@ -1,1 +1,72 @@
-__all__: list[str] = []
+"""Colour spaces, colour matrices, look-up tables and histograms."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from xlk import dtypes
+from xlk.dispatch import TensorLike, apply, host_array
+from xlk.errors import naming
+from xlk.plans.image.color import plan_convert_color, plan_transform_color
+from xlk.plans.image.histogram import plan_histogram
+from xlk.plans.image.tables import plan_lut, plan_lut3d
+from xlk.tensor import Tensor
+
+__all__ = ["convert_color", "histogram", "lut", "lut3d", "transform_color"]
+
+
+def _narrowed(name: str, x: TensorLike) -> Any:
+    """A Tensor, a scalar or a host array that needs no float64 on the device."""
+    if isinstance(x, Tensor) or dtypes.describe_scalar(x):
+        return x
+    with naming(name), np.errstate(over="ignore"):
+        array = host_array(x)
+        return array.astype(dtypes.float32) if array.dtype == dtypes.float64 else array
+
+
+def convert_color(
+    img: TensorLike, source: str, target: str, *, out: Tensor | None = None
+) -> Tensor:
+    """Converts between "rgb", "bgr", "rgba", "bgra", "gray", "hsv", "lab" and "xyz".
+
+    Ranges are OpenCV's; "hsv" and "lab" exist for uint8 and floats. A "gray" result is `(H, W)`.
+    """
+    return apply("convert_color", plan_convert_color, (img,), (source, target), out)
+
+
+def transform_color(img: TensorLike, matrix: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """`matrix @ pixel` for a C x C matrix. A further column is added, in the image's own range."""
+    operands = (img, _narrowed("transform_color", matrix))
+    return apply("transform_color", plan_transform_color, operands, (), out)
+
+
+def lut(img: TensorLike, table: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """Replaces each sample by its entry in `table`, which is `(N,)`, or `(N, C)` by channel.
+
+    An integer image needs an entry for each level. For a float image the entries span 0 to 1 and
+    are interpolated. The result has the image's dtype, and the entries are in its range.
+    """
+    table = _narrowed("lut", table)
+    return apply("lut", plan_lut, (img, table, *getattr(table, "shape", ())[:1]), (), out)
+
+
+def lut3d(img: TensorLike, cube: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """Interpolates `cube[c0, c1, c2]` trilinearly. Each axis spans the range of a channel.
+
+    The cube is `(N0, N1, N2, 3)`, with colours in the image's range. A fourth channel is kept.
+    """
+    cube = _narrowed("lut3d", cube)
+    return apply("lut3d", plan_lut3d, (img, cube, *getattr(cube, "shape", ())[:3]), (), out)
+
+
+def histogram(img: TensorLike, bins: int = 256, *, out: Tensor | None = None) -> Tensor:
+    """Int64 counts of shape `(C, bins)`, in equal bins over the range of the dtype.
+
+    For floats that is 0 to 1, with 1 in the last bin; other values and NaN are not counted.
+    """
+    with naming("histogram"):
+        bins = operator.index(bins)
+    return apply("histogram", plan_histogram, (img,), (bins,), out)

@@ -1,1 +1,58 @@
-__all__: list[str] = []
+"""Combining images by alpha, and making alpha from a key colour."""
+
+from __future__ import annotations
+
+from xlk.dispatch import TensorLike, apply
+from xlk.image.color import _narrowed
+from xlk.plans.image.compositing import plan_blend, plan_chroma_key, plan_over
+from xlk.tensor import Tensor
+
+__all__ = ["blend", "chroma_key", "over"]
+
+
+def blend(
+    foreground: TensorLike, background: TensorLike, alpha: TensorLike, *, out: Tensor | None = None
+) -> Tensor:
+    """foreground * alpha + background * (1 - alpha).
+
+    `alpha` is `(H, W)` or a number. It runs from 0 to 1 if it is a float, a bool or a Python
+    number, and over the whole range if it is uint8 or uint16.
+    """
+    if type(alpha) is int and alpha not in (0, 1):
+        raise ValueError(f"blend: a Python number as alpha runs from 0 to 1, but got {alpha}")
+    return apply("blend", plan_blend, (foreground, background, _narrowed("blend", alpha)), (), out)
+
+
+def over(
+    overlay: TensorLike,
+    background: TensorLike,
+    *,
+    premultiplied: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Lays `overlay`, whose fourth channel is alpha, on a background of three or four channels.
+
+    With `premultiplied`, the colours of both images and of the result are multiplied by alpha.
+    """
+    return apply("over", plan_over, (overlay, background), (bool(premultiplied),), out)
+
+
+def chroma_key(
+    img: TensorLike,
+    key: TensorLike,
+    *,
+    tolerance: float,
+    softness: float,
+    source: str = "bgr",
+    out: Tensor | None = None,
+) -> Tensor:
+    """Float32 alpha that is 0 near the colour `key`: clip((d - tolerance) / softness, 0, 1).
+
+    d is the distance in the BT.709 Cb, Cr plane, with channels scaled to 0..1. `key` is written
+    like a pixel of `img`, in its order and range. A softness of 0 gives a step.
+    """
+    for name, value in (("tolerance", tolerance), ("softness", softness)):
+        if type(value) in (int, float) and not value >= 0:
+            raise ValueError(f"chroma_key: {name} must be 0 or more, not {value}")
+    colour = key if isinstance(key, tuple | list) else (_narrowed("chroma_key", key),)
+    return apply("chroma_key", plan_chroma_key, (img, tolerance, softness, *colour), (source,), out)

@@ -1,0 +1,96 @@
+"""Builds a map over pixels: what it loads, the arithmetic on those values, and what it stores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from xlk import dtypes
+from xlk.codegen import expression as ex
+from xlk.codegen.ctype import compute_type
+from xlk.codegen.expression import Expression
+from xlk.codegen.view import View
+from xlk.dtypes import DType, float32
+from xlk.layout import Shape
+from xlk.plans import maps
+from xlk.plans.plan import Plan
+
+# Where red, green, blue and then any alpha lie in a pixel.
+ORDERS = {"rgb": (0, 1, 2), "bgr": (2, 1, 0), "rgba": (0, 1, 2, 3), "bgra": (2, 1, 0, 3)}
+
+
+class Pixels:
+    """A map over `shape`. An image is a view with one more axis, its channels."""
+
+    def __init__(self, plan: Plan, shape: Shape) -> None:
+        self.plan, self.shape = plan, shape
+        self._loads: list[View] = []
+        self._stores: list[tuple[View, Expression]] = []
+        self._tables: list[View] = []
+
+    def load(self, view: View, dtype: DType | None = None) -> Expression:
+        """A tensor or host scalar that broadcasts to the map, cast to `dtype` if given."""
+        self._loads.append(view.broadcast_to(self.shape))
+        return ex.cast(view.arg(len(self._loads) - 1), view.dtype if dtype is None else dtype)
+
+    def channels(self, image: View, order: Sequence[int] | None = None) -> list[Expression]:
+        return [self.load(image[..., c]) for c in order or range(image.shape[-1])]
+
+    def table(self, view: View) -> Expression:
+        self._tables.append(view)
+        return ex.Table(len(self._tables) - 1, view.dtype)
+
+    def store(self, view: View, value: Expression) -> None:
+        """Rounds and saturates `value` to the view's dtype."""
+        self._stores.append((view, narrow(value, view.dtype)))
+
+    def store_channels(
+        self, image: View, values: Sequence[Expression], order: Sequence[int] | None = None
+    ) -> None:
+        placed = dict(zip(order or range(image.shape[-1]), values, strict=True))
+        for channel in sorted(placed):
+            self.store(image[..., channel], placed[channel])
+
+    def emit(self, alone: Callable[[], None] | None = None) -> None:
+        loads, stores, tables = tuple(self._loads), tuple(self._stores), tuple(self._tables)
+        maps.emit(self.plan, maps.Map(self.plan.name, self.shape, loads, stores, tables), alone)
+
+
+def narrow(x: Expression, dtype: DType) -> Expression:
+    """`x` as a sample of an image: integers round and saturate, and floats only round."""
+    return ex.cast(x, dtype) if dtypes.is_float(dtype) else ex.saturate(x, dtype)
+
+
+def constant(value: float, dtype: DType = float32) -> Expression:
+    return ex.Node(compute_type(dtype).literal(value), (), dtype)
+
+
+def formula(code: str, *args: Expression | float) -> Expression:
+    """C in `{0}`, `{1}`, ..., on arguments that are first made float32."""
+    floats = (constant(x) if isinstance(x, int | float) else ex.cast(x, float32) for x in args)
+    return ex.Node(code, tuple(floats), float32)
+
+
+def call(function: str, *args: Expression | float) -> Expression:
+    """The float version of a function in `kernels/lib/`."""
+    slots = ", ".join(f"{{{i}}}" for i in range(len(args)))
+    return formula(f"xlk_{function}_float({slots})", *args)
+
+
+def dot(
+    weights: Sequence[Expression | float],
+    values: Sequence[Expression],
+    offset: Expression | float | None = None,
+) -> Expression:
+    """The sum of products, in float32."""
+    first, *rest = zip(weights, values, strict=True)
+    total = formula("{0} * {1}", *first) if offset is None else call("multiply_add", *first, offset)
+    for weight, value in rest:
+        total = call("multiply_add", weight, value, total)
+    return total
+
+
+def check_channels(view: View, count: int, what: str) -> None:
+    """`view` is `(H, W, C)`, and `what` names the thing that has `count` channels."""
+    if view.shape[2] != count:
+        plural = "s" * (count > 1)
+        raise ValueError(f"{what} has {count} channel{plural}, but got shape {view.shape}")

@@ -1,0 +1,105 @@
+"""Look-up tables in one and three dimensions. Their values are in the image's own range."""
+
+from __future__ import annotations
+
+from xlk import dtypes
+from xlk.codegen import expression as ex
+from xlk.codegen.expression import Expression
+from xlk.codegen.view import View
+from xlk.dtypes import DType, float32, int32
+from xlk.plans.elementwise import emit_map
+from xlk.plans.image.common import full_scale, image, output_like
+from xlk.plans.image.pixels import Pixels, call, constant, formula, narrow
+from xlk.plans.plan import Plan
+
+# Positions along a table are float32, and offsets into it are 32-bit.
+_MAX_ENTRIES = 2**24
+
+
+def plan_lut(plan: Plan) -> None:
+    """The operands are the image, the table, and its length as a host scalar."""
+    picture, given = image(plan.tensor(0)), plan.tensor(1)
+    channels, dtype = picture.shape[2], picture.dtype
+    if given.shape[1:] not in ((), (1,), (channels,)) or not given.ndim:
+        raise ValueError(f"the table must be (N,) or (N, {channels}), not {given.shape}")
+    length, columns = given.shape[0], 1 if given.ndim == 1 else given.shape[1]
+    direct = dtypes.is_integer(dtype)
+    if direct and length != (levels := 256**dtype.itemsize):
+        raise ValueError(f"a {dtype} image needs a table of {levels} entries, not {given.shape}")
+    if not 2 <= length <= _MAX_ENTRIES:
+        raise ValueError(f"the table must have 2 to {_MAX_ENTRIES} entries, not {given.shape}")
+    out = output_like(plan, plan.tensor(0), *picture.shape[:2])
+
+    pixels = Pixels(plan, picture.shape[:2])
+    table = pixels.table(_dense(plan, given, dtype if direct else float32))
+    size = None if direct else pixels.load(plan.inputs[2], int32)
+    result: list[Expression] = []
+    for channel, x in enumerate(pixels.channels(picture)):
+        if size is None:
+            result.append(_entry(table, x, columns, channel % columns))
+        else:
+            cell, fraction = _locate(x, size)
+            ends = (_entry(table, cell, columns, channel % columns + at) for at in (0, columns))
+            result.append(call("between", *ends, fraction))
+    pixels.store_channels(out, result)
+    pixels.emit()
+
+
+def plan_lut3d(plan: Plan) -> None:
+    """The operands are the image, the cube, and its three extents as host scalars."""
+    picture, given = image(plan.tensor(0)), plan.tensor(1)
+    if picture.shape[2] < 3:
+        raise ValueError(f"the image must have 3 or 4 channels, not shape {plan.tensor(0).shape}")
+    if given.shape[3:] != (3,) or min(given.shape) < 2 or given.size > 3 * _MAX_ENTRIES:
+        raise ValueError(
+            f"the cube must be (N0, N1, N2, 3), with each N at least 2 and at most {_MAX_ENTRIES} "
+            f"colours in all, not {given.shape}"
+        )
+    out = output_like(plan, picture, *picture.shape[:2])
+
+    pixels = Pixels(plan, picture.shape[:2])
+    table = pixels.table(_dense(plan, given, float32))
+    sizes = [pixels.load(size, int32) for size in plan.inputs[2:]]
+    samples = pixels.channels(picture)
+    cells, fractions = zip(*map(_locate, samples, sizes), strict=False)
+    steps = [_integer("{0} * {1}", *sizes[1:]), sizes[2], constant(1, int32)]
+    corners = [_integer("{0} * {3} + {1} * {4} + {2}", *cells, *steps[:2])]
+    for step in steps:
+        corners = [at for near in corners for at in (near, _integer("{0} + {1}", near, step))]
+    result = []
+    for channel in range(3):
+        values = [_entry(table, corner, 3, channel) for corner in corners]
+        for fraction in reversed(fractions):
+            pairs = zip(values[::2], values[1::2], strict=True)
+            values = [call("between", *pair, fraction) for pair in pairs]
+        result.append(values[0])
+    pixels.store_channels(out, result + samples[3:])
+    pixels.emit()
+
+
+def _dense(plan: Plan, table: View, dtype: DType) -> View:
+    """The table as contiguous `dtype`: converting it is less work than converting each pixel."""
+    if table.dtype == dtype and table.layout.is_contiguous:
+        return table
+    dense = plan.scratch(table.shape, dtype)
+    emit_map(plan, narrow(table.arg(0), dtype), [table], dense, name="convert_table")
+    return dense
+
+
+def _integer(code: str, *args: Expression) -> Expression:
+    return ex.Node(code, args, int32)
+
+
+def _entry(table: Expression, row: Expression, columns: int, column: int) -> Expression:
+    return ex.Node(f"{{0}}[(xlk_index){{1}} * {columns} + {column}]", (table, row), table.dtype)
+
+
+def _locate(x: Expression, size: Expression) -> tuple[Expression, Expression]:
+    """The entry before `x`, and how far it is from there to the next, which always exists."""
+    last = formula("{0} - 1", size)
+    if dtypes.is_float(x.dtype):
+        position = formula("{0} * {1}", call("bound", x, 0, 1), last)
+    else:
+        position = formula("{0} * ({1} / {2})", x, last, full_scale(x.dtype))
+    cell = _integer("xlk_table_cell_float({0}, {1})", position, last)
+    return cell, formula("{0} - {1}", position, cell)
