@@ -1,0 +1,191 @@
+"""Filters of small radius: one launch, a tile at a time, with the taps unrolled."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xlk import dtypes
+from xlk.codegen.ctype import compute_type
+from xlk.codegen.kernel import Kernel
+from xlk.codegen.view import View
+from xlk.layout import ceil_div, round_up
+from xlk.plans.image.stencil import (
+    Stencil,
+    Weights,
+    bordered,
+    by_elements,
+    constants,
+    finisher,
+    float_bits,
+)
+from xlk.plans.plan import Plan
+from xlk.target import Target
+
+# Beyond these, unrolled taps take long to compile and are no faster than loops.
+_MAX_RADIUS, _MAX_PAIRED_RADIUS, _MAX_DENSE_TAPS = 16, 48, 121
+# A CPU tile's rows should stay in L1, yet be long enough to be worth their loops and borders.
+_RING_BYTES, _MIN_STRIP, _MAX_STRIP = 26 * 1024, 128, 2048
+_TILES_PER_CORE = 4
+_GPU_TILES = ((32, 32), (16, 32), (16, 16), (8, 16))  # (rows, pixels)
+
+
+def fits_tiles(target: Target, stencil: Stencil, x: View) -> bool:
+    radius = max(stencil.ry, stencil.rx)
+    if _is_paired(target, stencil):
+        return radius <= _MAX_PAIRED_RADIUS
+    if radius > _MAX_RADIUS or len(_taps(stencil)) > _MAX_DENSE_TAPS:
+        return False
+    return target.schedule == "cpu" or _gpu_tile(target, stencil, x) is not None
+
+
+def emit_tiles(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
+    kernel = plan.kernel()
+    height, width, channels = x.shape
+    working = stencil.working_dtype(x.dtype)
+    paired = _is_paired(plan.target, stencil)
+    if paired:
+        working = x.dtype
+    parameters = {
+        **bordered(kernel, stencil.border, height, width),
+        **(_paired_weights if paired else _float_weights)(kernel, stencil),
+        "constants": constants(kernel, stencil.border, x.dtype),
+        "channels": channels,
+        "ry": stencil.ry,
+        "rx": stencil.rx,
+        "separable": stencil.separable,
+        "taps": _taps(stencil),
+        "pick": stencil.fold,
+        "cell": compute_type(working),
+        "finish": finisher(working, y.dtype),
+    }
+    (_launch_cpu if plan.target.schedule == "cpu" else _launch_gpu)(
+        kernel, stencil, x, y, parameters
+    )
+
+
+def _is_paired(target: Target, stencil: Stencil) -> bool:
+    return stencil.in_256ths and target.schedule == "cpu"
+
+
+def _taps(stencil: Stencil) -> list[tuple[int, int]]:
+    """The (row, column) of each tap of the last pass."""
+    rows, rx = range(2 * stencil.ry + 1), stencil.rx
+    if stencil.separable:
+        return [(row, 0) for row in rows]
+    reaches = stencil.reaches or [rx for _ in rows]
+    return [(row, k) for row in rows for k in range(rx - reaches[row], rx + reaches[row] + 1)]
+
+
+def _float_weights(kernel: Kernel, stencil: Stencil) -> dict[str, Any]:
+    """The weights' declarations, and their names tap by tap. Mirrored weights share a name."""
+    declared: dict[str, str] = {}
+
+    def declare(axis: str, weights: Weights) -> list[str]:
+        if isinstance(weights, View):
+            hook = kernel.input(axis, weights, dtypes.float32)
+            indices = _taps(stencil) if weights.ndim == 2 else zip(range(weights.size))
+            values = {f"{axis}{k}": hook.load(*index) for k, index in enumerate(indices)}
+            declared.update(values)
+            return list(values)
+        names = [f"{axis}{min(k, len(weights) - 1 - k)}" for k in range(len(weights))]
+        for name, weight in zip(names, weights, strict=True):
+            declared[name] = f"as_float((uint){kernel.size(f'{name}_bits', float_bits(weight))})"
+        return names
+
+    return {
+        "across_weights": declare("across", stencil.across),
+        "down_weights": declare("down", stencil.dense or stencil.down),
+        "weights": declared,
+    }
+
+
+def _paired_weights(kernel: Kernel, stencil: Stencil) -> dict[str, Any]:
+    """The constants of filter_pairs, four to a run-time size."""
+
+    def levels(weights: Weights) -> list[int]:
+        assert isinstance(weights, tuple)
+        return [min(round(weight * 256), 255) for weight in weights]
+
+    across, down = levels(stencil.across), levels(stencil.down)
+    # A weight of 256 is no byte. 255 changes no pixel either, if 127 is added to round, not 128.
+    values = {"across_half": sum(across) - 128, "down_half": sum(down) - 128}
+    for name, taps in {"across": [*across, 0], "upper": [*down, 0], "lower": [0, *down]}.items():
+        values |= {f"{name}{k}": taps[2 * k] | taps[2 * k + 1] << 8 for k in range(len(taps) // 2)}
+    data = b"".join(value.to_bytes(2, "little") for value in values.values())
+    for n in range(0, len(data), 8):
+        kernel.size(f"packed{n // 8}", int.from_bytes(data[n : n + 8], "little", signed=True))
+    return {"weights": {name: f"packed{n // 4} >> {n % 4 * 16}" for n, name in enumerate(values)}}
+
+
+def _launch_cpu(
+    kernel: Kernel, stencil: Stencil, x: View, y: View, parameters: dict[str, Any]
+) -> None:
+    target, (height, width, channels) = kernel.target, x.shape
+    cell, paired = parameters["cell"], _is_paired(target, stencil)
+    if cell.dtype == dtypes.uint8:  # two to a lane: see kernels/lib/bytes
+        vector = compute_type(dtypes.uint16, target.lanes(dtypes.uint16))
+        step, parameters["pick"] = 2 * vector.width, f"{stencil.fold}_bytes"
+    else:
+        vector = cell.vector(target.lanes(cell.dtype))
+        step = vector.width
+
+    size = cell.dtype.itemsize
+    lines = 2 * stencil.ry + (8 if paired and channels > 1 else 4)
+    capacity = _RING_BYTES // (lines * channels * size) // 32 * 32
+    capacity = max(_MIN_STRIP, min(capacity, _MAX_STRIP))
+    # Room for the last vector, in an odd number of cache lines so that rows fall in different sets.
+    cache_lines = ceil_div(((capacity + 2 * stencil.rx + 1) * channels + step) * size, 64) | 1
+    strip = round_up(ceil_div(width, ceil_div(width, capacity)), 32)
+    strips = ceil_div(width, strip)
+    bands = _bands(target, height, strips, stencil.ry)
+    band = round_up(ceil_div(height, bands), 2)
+    for name, value in {"strip": strip, "strips": strips, "band": band}.items():
+        kernel.size(name, value)
+    body = kernel.render(
+        "image/filter_tiles_cpu.cl.j2",
+        arithmetic="image/filter_pairs.cl.j2" if paired else "image/filter_plain.cl.j2",
+        x=kernel.input("x", by_elements(x) or x),
+        y=kernel.output("y", by_elements(y) or y),
+        t=vector,
+        step=step,
+        pitch=cache_lines * 64 // size,
+        **parameters,
+    )
+    kernel.launch_items(body, strips * ceil_div(height, band))
+
+
+def _bands(target: Target, height: int, strips: int, ry: int) -> int:
+    """Several tiles for each core, unless the 2 ry rows that each one reads again would tell."""
+    cores = target.compute_units
+    wanted = min(ceil_div(_TILES_PER_CORE * cores, strips), height // (16 * ry + 8))
+    bands = max(wanted, min(ceil_div(cores, strips), height // (2 * ry + 8)), 1)
+    return bands + (bands * strips % 2 if height > 16 * ry + 8 else 0)
+
+
+def _gpu_tile(target: Target, stencil: Stencil, x: View) -> tuple[int, int] | None:
+    pixel = dtypes.compute_dtype(x.dtype).itemsize
+    filtered = stencil.working_dtype(x.dtype).itemsize if stencil.separable else 0
+    for band, strip in _GPU_TILES:
+        row = ((strip + 2 * stencil.rx) * pixel + strip * filtered) * x.shape[2]
+        if (band + 2 * stencil.ry) * row + 64 <= target.local_memory:  # 64 for alignment
+            return band, strip
+    return None
+
+
+def _launch_gpu(
+    kernel: Kernel, stencil: Stencil, x: View, y: View, parameters: dict[str, Any]
+) -> None:
+    tile, group = _gpu_tile(kernel.target, stencil, x), kernel.target.max_group
+    assert tile is not None
+    bands, strips = ceil_div(x.shape[0], tile[0]), ceil_div(x.shape[1], tile[1])
+    kernel.size("strips", strips)
+    body = kernel.render(
+        "image/filter_tiles_gpu.cl.j2",
+        x=kernel.input("x", x),
+        y=kernel.output("y", y),
+        band=tile[0],
+        strip=tile[1],
+        group=group,
+        **parameters,
+    )
+    kernel.launch_groups(body, (bands * strips,), (group,))

@@ -1,0 +1,145 @@
+"""The planners of the filters: their checks, their weights and windows, and which schedule runs."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from xlk import dtypes
+from xlk.codegen.view import View
+from xlk.dtypes import DType
+from xlk.layout import Shape
+from xlk.plans.image.common import image, output_like
+from xlk.plans.image.filter_passes import emit_passes
+from xlk.plans.image.filter_tiles import emit_tiles, fits_tiles
+from xlk.plans.image.stencil import Border, Stencil, identity
+from xlk.plans.plan import Plan
+
+MAX_SIZE = 32767
+SHAPES = ("rect", "ellipse")
+# OpenCV's Gaussians for a sigma of 0, in 256ths, up to the middle.
+_SMALL_GAUSSIANS = {
+    1: (256,),
+    3: (64, 128),
+    5: (16, 64, 96),
+    7: (8, 28, 56, 72),
+    9: (4, 13, 30, 51, 60),
+}
+
+
+def plan_gaussian(plan: Plan, sigmas: tuple[float, float], size: Shape | None, border: str) -> None:
+    """The operands are the image and the border's value, as for every linear filter."""
+    x, y = _images(plan)
+    if size is None:
+        deviations = 3 if x.dtype == dtypes.uint8 else 4
+        size = tuple(round(min(2 * deviations * sigma + 1, 2**62)) | 1 for sigma in sigmas)
+        if max(size) > MAX_SIZE:
+            raise ValueError(f"sigma {max(sigmas):g} needs more than the {MAX_SIZE} taps allowed")
+    down, across = (_gaussian(n, sigma, x.dtype) for n, sigma in zip(size, sigmas, strict=True))
+    edge, is_bytes = _border(plan, border, 1), x.dtype == dtypes.uint8
+    stencil = Stencil("sum", size[0] // 2, size[1] // 2, edge, across, down, in_256ths=is_bytes)
+    _emit(plan, stencil, x, y)
+
+
+def plan_separable(plan: Plan, border: str) -> None:
+    x, y = _images(plan)
+    across, down = _line(plan.tensor(1), "kernel_x"), _line(plan.tensor(2), "kernel_y")
+    edge = _border(plan, border, 3)
+    _emit(plan, Stencil("sum", down.size // 2, across.size // 2, edge, across, down), x, y)
+
+
+def plan_dense(plan: Plan, border: str) -> None:
+    (x, y), weights = _images(plan), plan.tensor(1)
+    if weights.ndim != 2:
+        raise ValueError(f"the kernel must be (height, width), not {weights.shape}")
+    ry, rx = (check_size("the kernel's size", n, weights.shape) // 2 for n in weights.shape)
+    _emit(plan, Stencil("sum", ry, rx, _border(plan, border, 2), dense=weights), x, y)
+
+
+def plan_morphology(
+    plan: Plan, fold: Literal["minimum", "maximum"], size: Shape, shape: str, iterations: int
+) -> None:
+    x, y = _images(plan)
+    if not x.size:
+        return
+    (height, width, channels), (ry, rx) = x.shape, (n // 2 for n in size)
+    # By then every pixel has met every other that it ever will.
+    iterations = min(iterations, height + width)
+    if shape == "rect" or not iterations:  # repeating a rectangle makes a larger one
+        ry, rx, iterations = ry * iterations, rx * iterations, 1
+        reaches = [rx] * (2 * min(ry, MAX_SIZE + height) + 1)
+    else:
+        reaches = _ellipse(ry, rx)
+    border = Border("constant", (identity(fold, x.dtype),) * channels)
+    stencil = Stencil(fold, len(reaches) // 2, max(reaches), border, reaches=tuple(reaches))
+    if not fits_tiles(plan.target, stencil, x):  # the tiles' kernels are compiled for one window
+        spare = max(0, stencil.ry - height)
+        reaches = [min(reach, width) for reach in reaches[spare : len(reaches) - spare]]
+        stencil = Stencil(fold, len(reaches) // 2, max(reaches), border, reaches=tuple(reaches))
+    between = [plan.scratch(x.shape, x.dtype) for _ in range(min(iterations - 1, 2))]
+    for done in range(iterations):
+        result = y if done == iterations - 1 else between[done % 2]
+        _emit(plan, stencil, x, result)
+        x = result
+
+
+def check_size(name: str, size: int, given: object) -> int:
+    if size % 2 == 0 or not 1 <= size <= MAX_SIZE:
+        raise ValueError(f"{name} must be odd, from 1 to {MAX_SIZE}, not {given}")
+    return size
+
+
+def _emit(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
+    if x.size:
+        (emit_tiles if fits_tiles(plan.target, stencil, x) else emit_passes)(plan, stencil, x, y)
+
+
+def _images(plan: Plan) -> tuple[View, View]:
+    x = image(plan.tensor(0))
+    return x, output_like(plan, plan.tensor(0), *x.shape[:2])
+
+
+def _border(plan: Plan, name: str, slot: int) -> Border:
+    """The operands from `slot` on are the value: one scalar or tensor, or a scalar a channel."""
+    values, channels = plan.inputs[slot:], image(plan.tensor(0)).shape[2]
+    if len(values) == 1 and values[0].ndim == 1:
+        values = [values[0][channel] for channel in range(values[0].size)]
+    if len(values) not in (1, channels) or any(value.ndim for value in values):
+        given = (len(values), *values[0].shape) if len(values) != 1 and values else None
+        shape = given or (values[0].shape if values else (0,))
+        raise ValueError(f"value must be a number or have shape ({channels},), not {shape}")
+    return Border(name, tuple(values * (channels // len(values))))
+
+
+def _line(weights: View, name: str) -> View:
+    if weights.ndim == 2 and 1 in weights.shape:  # as cv2.getGaussianKernel makes them
+        weights = weights[0] if weights.shape[0] == 1 else weights[:, 0]
+    if weights.ndim != 1:
+        raise ValueError(f"{name} must be one row of weights, not {weights.shape}")
+    check_size(f"the length of {name}", weights.size, weights.size)
+    return weights
+
+
+def _gaussian(size: int, sigma: float, dtype: DType) -> tuple[float, ...]:
+    """OpenCV's weights. For integers they have as many bits as a pixel, and each carries its
+    rounding error to the next."""
+    if sigma == 0 and size in _SMALL_GAUSSIANS:
+        half = [level / 256 for level in _SMALL_GAUSSIANS[size]]
+    else:
+        sigma = sigma or 0.15 * size + 0.35
+        half = [math.exp(-0.5 * min(k / sigma, 100) ** 2) for k in range(size // 2, -1, -1)]
+        total = 2 * math.fsum(half) - 1
+        half = [weight / total for weight in half]
+    if not dtypes.is_float(dtype):
+        one, error = 256**dtype.itemsize, 0.0
+        for k, weight in enumerate(half):
+            exact = weight * one + error
+            half[k], error = round(exact) / one, exact - round(exact)
+        half[-1] = 1 - 2 * sum(half[:-1])
+    return (*half, *half[-2::-1])
+
+
+def _ellipse(ry: int, rx: int) -> list[int]:
+    """How far each row reaches in OpenCV's ellipse, which is a single pixel if it has one row."""
+    inverse = 1 / ry**2 if ry else 0
+    return [round(rx * math.sqrt((ry * ry - dy * dy) * inverse)) for dy in range(-ry, ry + 1)]

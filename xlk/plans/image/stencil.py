@@ -1,0 +1,106 @@
+"""A filter as data, and what the kernels that run one have in common."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from xlk import dtypes
+from xlk.codegen import ctype
+from xlk.codegen.kernel import Kernel
+from xlk.codegen.view import View
+from xlk.dtypes import DType
+from xlk.layout import Shape, ceil_div
+from xlk.plans.image.common import BORDERS
+
+# A tensor, or numbers that the planner made, which mirror each other about the middle.
+Weights: TypeAlias = View | tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Border:
+    name: str
+    constants: tuple[View | float, ...]  # for each channel: a host scalar, an element or a number
+
+
+@dataclass(frozen=True)
+class Stencil:
+    """What to do with the neighbours within `ry` rows and `rx` columns of each pixel.
+
+    A sum has weights `across` and `down`, or else `dense` ones. An extremum has `reaches`: how far
+    each row of its window extends to either side.
+    """
+
+    fold: Literal["sum", "minimum", "maximum"]
+    ry: int
+    rx: int
+    border: Border
+    across: Weights = ()
+    down: Weights = ()
+    dense: View | None = None
+    reaches: Shape = ()
+    in_256ths: bool = False  # the weights are whole 256ths, which add up to one along each axis
+
+    @property
+    def separable(self) -> bool:
+        return self.dense is None and all(reach == self.rx for reach in self.reaches)
+
+    def working_dtype(self, dtype: DType) -> DType:
+        return dtypes.float32 if self.fold == "sum" else dtypes.compute_dtype(dtype)
+
+
+def identity(fold: str, dtype: DType) -> float:
+    """The value that a fold takes no notice of."""
+    if fold == "sum":
+        return 0
+    low, high = (-math.inf, math.inf) if dtypes.is_float(dtype) else dtypes.finite_range(dtype)
+    return high if fold == "minimum" else low
+
+
+def float_bits(value: float) -> int:
+    return int.from_bytes(struct.pack("<f", value), "little")
+
+
+def by_elements(image: View) -> View | None:
+    """`(H, W, C)` as `(H, W * C)`, where the strides allow."""
+    height, width, channels = image.shape
+    return image.reshape((height, width * channels))
+
+
+def finisher(working: DType, dtype: DType) -> Callable[[str], str]:
+    """From a result in `working` to what an output of `dtype` stores."""
+    if dtypes.is_float(dtype):
+        return lambda value: value
+    return lambda value: ctype.saturate(value, working, dtype)
+
+
+def bordered(kernel: Kernel, border: Border, height: int, width: int) -> dict[str, Any]:
+    """Gives a kernel its border and the image's size; returns what filter_common needs."""
+    kernel.size("border", BORDERS.index(border.name))
+    kernel.size("height", height)
+    kernel.size("width", width)
+    return {"borders": BORDERS}
+
+
+def constants(kernel: Kernel, border: Border, dtype: DType) -> list[str]:
+    """The constant border's channels, each the nearest value that a pixel of `dtype` can have."""
+    pixel = []
+    for channel, value in enumerate(border.constants):
+        if isinstance(value, View):
+            code = kernel.source(f"constant{channel}", value, dtypes.float32).load()
+            pixel.append(ctype.rounded(finisher(dtypes.float32, dtype)(code), dtype))
+        else:
+            pixel.append(ctype.compute_type(dtype).literal(value))
+    return pixel
+
+
+def launch_each(kernel: Kernel, body: str, items: int) -> None:
+    """For a template that serves both schedules. On a GPU it must skip the items past the last."""
+    if kernel.target.schedule == "cpu":
+        kernel.launch_items(body, items)
+    else:
+        group = kernel.target.max_group
+        kernel.launch_groups(body, (ceil_div(items, group),), (group,))
