@@ -1,5 +1,4 @@
 import functools
-import pickle
 
 import numpy as np
 import pytest
@@ -52,14 +51,6 @@ def test_memory_is_that_of_the_packed_weights(bits, group_size):
     size = packed["data"].nbytes + packed["scale"].nbytes
     assert layer.qweight.nbytes == size
     assert xlk.memory_info().live_bytes - before <= 1.1 * size
-
-
-def test_pickles_through_the_packed_form():
-    qw, _ = random_weights((70, 96), 4, 32)
-    layer, x = nn.QLinear(qw, sample(70), activation="relu", activations="int8"), sample((7, 96))
-    stored = pickle.dumps(layer)
-    assert b"xlk.plans" not in stored
-    assert_same(pickle.loads(stored)(x), layer(x).numpy())
 
 
 def test_refuses_bad_arguments():

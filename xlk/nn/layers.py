@@ -1,15 +1,19 @@
-"""Linear layers, as functions and as objects that keep their weights, and the MLP made of them."""
+"""Linear layers, as functions and as objects that keep their weights, and the MLP made of them.
+
+Pickles name this module and its classes, so none of them may move.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from xlk import dispatch
 from xlk.dispatch import TensorLike, apply, as_tensor
 from xlk.errors import naming
 from xlk.functions.dense import Activation, HasWeights, Weights, dense
+from xlk.functions.pickling import arguments_of, state_of
 from xlk.nn.activations import ACTIVATIONS, silu
 from xlk.plans.gemm.linear import check_bias, emit_packed, emit_strided, plan_pack
 from xlk.tensor import Tensor
@@ -39,6 +43,11 @@ def _activation(name: str, given: ActivationLike, *also_known: str) -> Activatio
             f"{name}: an activation is a name or a function, not {type(given).__name__}"
         )
     return _BUILT_IN.get(id(given)) or Activation(given)
+
+
+def _storable(given: ActivationLike) -> ActivationLike:
+    """A built-in activation as its name, which outlasts the module that defines it."""
+    return next((name for name, known in ACTIVATIONS.items() if known is given), given)
 
 
 def _matrix(name: str, weight: TensorLike, axes: str, *beside: object) -> Tensor:
@@ -131,6 +140,9 @@ class LinearLayer:
         activation = "" if self._described is None else f", activation={self._described!r}"
         return f"{self._name}({sizes}, bias={self._bias is not None}{activation})"
 
+    def _state(self, **arguments: Any) -> dict[str, Any]:
+        return state_of(**arguments, bias=self._bias, activation=_storable(self._described))
+
     def _followed_by(self, outer: Activation | None) -> Activation | None:
         """This layer's activation, and then another."""
         inner = self._activation
@@ -153,6 +165,18 @@ class Linear(LinearLayer):
             self._weights = replace(self._weights, tensors=(packed,), emit=emit_packed)
         elif matrix is weight:
             self._weights = _strided(dispatch.copy(matrix))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The weight goes as `[out, in]`, because panels suit only the device that cut them."""
+        (weight,) = self._weights.tensors
+        assert weight is not None
+        if self._weights.emit is emit_packed:
+            panels, depth, width = weight.shape
+            weight = weight.mT.reshape(panels * width, depth)[: self.out_features]
+        return self._state(weight=weight)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Linear.__init__(self, **arguments_of(self, state))
 
 
 class MLP:
@@ -202,3 +226,10 @@ class MLP:
     def __repr__(self) -> str:
         gate = "" if self._gate is None else f", gate={self._gate}"
         return f"MLP({self._up}, {self._down}{gate}, activation={self._described!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        activation = _storable(self._described)
+        return state_of(up=self._up, down=self._down, gate=self._gate, activation=activation)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        MLP.__init__(self, **arguments_of(self, state))

@@ -1,10 +1,11 @@
-"""The linear layer with quantized weights."""
+"""The linear layer with quantized weights. Pickles name this module and class: neither may move."""
 
 from __future__ import annotations
 
 from typing import Any, Literal
 
 from xlk.dispatch import TensorLike
+from xlk.functions.pickling import arguments_of
 from xlk.nn.layers import ActivationLike, LinearLayer
 from xlk.quant.tensor import QuantizedTensor, product_weights
 
@@ -36,13 +37,7 @@ class QLinear(LinearLayer):
         return self._mode
 
     def __getstate__(self) -> dict[str, Any]:
-        """The constructor's arguments, so that a pickle outlives the layout on the device."""
-        return {
-            "qweight": self.qweight,
-            "bias": None if self._bias is None else self._bias.numpy(),
-            "activation": self._described,
-            "activations": self.activations,
-        }
+        return self._state(qweight=self._qweight, activations=self._mode)
 
-    def __setstate__(self, arguments: dict[str, Any]) -> None:
-        QLinear.__init__(self, **arguments)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        QLinear.__init__(self, **arguments_of(self, state))

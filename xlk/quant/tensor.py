@@ -9,6 +9,7 @@ from xlk import dispatch
 from xlk.dispatch import TensorLike
 from xlk.errors import naming
 from xlk.functions.dense import HasWeights, Weights
+from xlk.functions.pickling import arguments_of, state_of
 from xlk.plans.quant.convert import plan_dequantize
 from xlk.plans.quant.product import emit_product
 from xlk.plans.quant.storage import Format
@@ -133,10 +134,10 @@ class QuantizedTensor(HasWeights):
         raise TypeError("a QuantizedTensor is not an array: use qmatmul, or call its dequantize()")
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.to_packed()
+        return state_of(**self.to_packed())
 
-    def __setstate__(self, packed: dict[str, Any]) -> None:
-        vars(self).update(vars(QuantizedTensor.from_packed(**packed)))
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(QuantizedTensor.from_packed(**arguments_of(self, state))))
 
     def __copy__(self) -> QuantizedTensor:
         return self
