@@ -10,7 +10,14 @@ from xlk.codegen.expression import Expression
 from xlk.dtypes import DType, float32, int32, uint8, uint16
 from xlk.plans.image.common import choice, full_scale, image, output_like
 from xlk.plans.image.pixels import (
-    ORDERS, Pixels, call, check_channels, constant, dot, formula, narrow,
+    ORDERS,
+    Pixels,
+    call,
+    check_channels,
+    constant,
+    dot,
+    formula,
+    narrow,
 )  # fmt: skip
 from xlk.plans.plan import Plan
 
@@ -47,7 +54,7 @@ def plan_transform_color(plan: Plan) -> None:
         entries = [pixels.load(matrix[row, column], float32) for column in range(matrix.shape[1])]
         result.append(dot(entries[:count], samples, *entries[count:]))
     pixels.store_channels(output_like(plan, plan.tensor(0), *size), result)
-    pixels.emit()
+    pixels.emit_in_place(matrix)
 
 
 def plan_convert_color(plan: Plan, source: str, target: str) -> None:
@@ -70,7 +77,7 @@ def plan_convert_color(plan: Plan, source: str, target: str) -> None:
             colour = _FROM_RGB[target](colour, dtype)
         colour += [constant(full_scale(dtype), dtype)] * (count - len(colour))
     pixels.store_channels(out, colour, ORDERS.get(target))
-    pixels.emit()
+    pixels.emit_in_place()
 
 
 def _fixed_point(weights: Sequence[int], colour: Colour, bits: int) -> Expression:
@@ -107,7 +114,7 @@ def _from_hsv(hsv: Colour, dtype: DType) -> Colour:
     hue, saturation, value = hsv
     sector = call("hue_sector", formula("{0} * {1}", hue, 1 / 30 if dtype == uint8 else 1 / 60))
     spread = formula("{0} * {1} * {2}", saturation, value, 1 / full_scale(dtype))
-    # How much of the spread each channel lacks: none within one sector of its own hue, all past two.
+    # The share of the spread that a channel lacks: none within a sector of its hue, all past two.
     lacks = [
         formula("2 - xlk_fabs_float({0} - 3)", sector),
         formula("xlk_fabs_float({0} - 2) - 1", sector),

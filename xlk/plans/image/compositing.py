@@ -36,7 +36,7 @@ def plan_blend(plan: Plan) -> None:
     )
     mixed = _mix(pixels.channels(front), pixels.channels(back), weight)
     pixels.store_channels(output_like(plan, first, *size), mixed)
-    pixels.emit()
+    pixels.emit_in_place()
 
 
 def plan_over(plan: Plan, premultiplied: bool) -> None:
@@ -61,7 +61,7 @@ def plan_over(plan: Plan, premultiplied: bool) -> None:
         share = call("overlay_share", alpha, bottom[3], full_scale(back.dtype))
         result = [*_mix(top[:3], bottom[:3], share), _cover(alpha, bottom[3], alpha)]
     pixels.store_channels(output_like(plan, back, *size), result)
-    pixels.emit()
+    pixels.emit_in_place()
 
 
 def plan_chroma_key(plan: Plan, source: str) -> None:

@@ -7,6 +7,7 @@ from xlk.codegen.view import View
 from xlk.layout import ceil_div
 from xlk.plans.elementwise import emit_constant
 from xlk.plans.image.common import image
+from xlk.plans.image.pixels import interleaved
 from xlk.plans.plan import Plan
 
 MAX_BINS = 2**16
@@ -44,15 +45,13 @@ def plan_histogram(plan: Plan, bins: int) -> None:
 def _count(plan: Plan, picture: View, counts: View, length: int) -> None:
     kernel, target = plan.kernel(), plan.target
     (height, width, channels), (parts, _, slots) = picture.shape, counts.shape
-    for name, size in dict(
-        total=height * width, width=width, length=length, bins=slots - 1
-    ).items():
+    sizes = {"total": height * width, "width": width, "length": length, "bins": slots - 1}
+    for name, size in sizes.items():
         kernel.size(name, size)
-    interleaved = [axis for axis in (1, 2) if abs(picture.strides[axis]) <= 4]
     room = min(_LOCAL_COUNTERS, target.local_memory // 4)
     body = kernel.render(
         f"image/histogram_{target.schedule}.cl.j2",
-        x=kernel.input("x", picture, fixed=interleaved),
+        x=kernel.input("x", picture, fixed=interleaved(picture), fuses=True),
         counts=kernel.output("counts", counts),
         channels=channels,
         sets=ceil_div(_COUNTER_SETS, channels),

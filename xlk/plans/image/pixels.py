@@ -8,14 +8,17 @@ from xlk import dtypes
 from xlk.codegen import expression as ex
 from xlk.codegen.ctype import compute_type
 from xlk.codegen.expression import Expression
+from xlk.codegen.kernel import Kernel
 from xlk.codegen.view import View
 from xlk.dtypes import DType, float32
-from xlk.layout import Shape
+from xlk.layout import Shape, ceil_div
 from xlk.plans import maps
+from xlk.plans.image.common import MAX_CHANNELS
 from xlk.plans.plan import Plan
 
 # Where red, green, blue and then any alpha lie in a pixel.
 ORDERS = {"rgb": (0, 1, 2), "bgr": (2, 1, 0), "rgba": (0, 1, 2, 3), "bgra": (2, 1, 0, 3)}
+_PIXELS_PER_ITEM = 2**14
 
 
 class Pixels:
@@ -50,9 +53,31 @@ class Pixels:
         for channel in sorted(placed):
             self.store(image[..., channel], placed[channel])
 
-    def emit(self, alone: Callable[[], None] | None = None) -> None:
+    @property
+    def work(self) -> maps.Map:
         loads, stores, tables = tuple(self._loads), tuple(self._stores), tuple(self._tables)
-        maps.emit(self.plan, maps.Map(self.plan.name, self.shape, loads, stores, tables), alone)
+        return maps.Map(self.plan.name, self.shape, loads, stores, tables)
+
+    def emit(self, alone: Callable[[], None] | None = None) -> None:
+        maps.emit(self.plan, self.work, alone)
+
+    def emit_in_place(self, *shared: View) -> None:
+        """`emit`, with no copy of an image that is `out` itself. Every pixel reads `shared`."""
+        plan = self.plan
+        safe = not any(view.layout is out.layout for view in shared for out in plan.outs)
+        maps.emit(plan, self.work, in_place=plan.work_in_place() if safe else None)
+
+
+def interleaved(image: View) -> list[int]:
+    """The axes of an `(H, W, C)` view whose strides are small, for a hook to fix in the source."""
+    return [axis for axis in (1, 2) if abs(image.strides[axis]) <= MAX_CHANNELS]
+
+
+def launch_rows(kernel: Kernel, body: str, rows: int, pixels: int) -> None:
+    """On a CPU, gives each item `run` of the `rows`, which have `pixels` each."""
+    run = ceil_div(_PIXELS_PER_ITEM, pixels)
+    kernel.size("run", run)
+    kernel.launch_items(body, ceil_div(rows, run))
 
 
 def narrow(x: Expression, dtype: DType) -> Expression:

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from xlk import dtypes
+from xlk.codegen import ctype
 from xlk.codegen import expression as ex
 from xlk.codegen.expression import Expression
 from xlk.codegen.view import View
-from xlk.dtypes import DType, float32, int32
+from xlk.dtypes import DType, float32, int32, uint8
+from xlk.layout import ceil_div, merge_axes
 from xlk.plans.elementwise import emit_map
-from xlk.plans.image.common import full_scale, image, output_like
-from xlk.plans.image.pixels import Pixels, call, constant, formula, narrow
+from xlk.plans.image.common import image, output_like
+from xlk.plans.image.pixels import Pixels, call, constant, formula, interleaved, launch_rows, narrow
 from xlk.plans.plan import Plan
 
 # Positions along a table are float32, and offsets into it are 32-bit.
 _MAX_ENTRIES = 2**24
+_BYTES_PER_ITEM = 2**16
+_SHORTEST_ROW = 64
 
 
 def plan_lut(plan: Plan) -> None:
@@ -29,9 +33,14 @@ def plan_lut(plan: Plan) -> None:
     if not 2 <= length <= _MAX_ENTRIES:
         raise ValueError(f"the table must have 2 to {_MAX_ENTRIES} entries, not {given.shape}")
     out = output_like(plan, plan.tensor(0), *picture.shape[:2])
+    if not out.size:
+        return
+    dense = _dense(plan, given, dtype if direct else float32)
+    if dtype == uint8 and columns == 1 and _launch_bytes(plan, picture, dense, out):
+        return
 
     pixels = Pixels(plan, picture.shape[:2])
-    table = pixels.table(_dense(plan, given, dtype if direct else float32))
+    table = pixels.table(dense)
     size = None if direct else pixels.load(plan.inputs[2], int32)
     result: list[Expression] = []
     for channel, x in enumerate(pixels.channels(picture)):
@@ -42,7 +51,36 @@ def plan_lut(plan: Plan) -> None:
             ends = (_entry(table, cell, columns, channel % columns + at) for at in (0, columns))
             result.append(call("between", *ends, fraction))
     pixels.store_channels(out, result)
-    pixels.emit()
+    pixels.emit_in_place(given)
+
+
+def _launch_bytes(plan: Plan, picture: View, table: View, out: View) -> bool:
+    """Looks bytes up by shuffling, if the device and the views allow.
+
+    This is not a map, because a pass of its own is faster than gathers inside another loop.
+    """
+    shape, walks = merge_axes(out.shape, [picture.strides, out.strides])
+    dense = len(shape) in (1, 2) and all(walk[-1] == 1 for walk in walks)
+    if not (plan.target.inline_math and plan.target.vector_width >= 8 and dense):
+        return False
+    rows, length = (1, *shape)[-2:]
+    if rows > 1 and length < _SHORTEST_ROW:
+        return False
+    x, y = (
+        view.restride((rows, length), (walk[0] if rows > 1 else 2, 1))
+        for view, walk in zip((picture, out), walks, strict=True)
+    )
+    kernel = plan.kernel()
+    kernel.size("run", _BYTES_PER_ITEM)
+    kernel.size("runs", runs := ceil_div(length, _BYTES_PER_ITEM))
+    body = kernel.render(
+        "image/lut_bytes_cpu.cl.j2",
+        x=kernel.input("x", x),
+        table=kernel.input("table", table.restride((256,), (1,))),
+        y=kernel.output("y", y),
+    )
+    kernel.launch_items(body, rows * runs)
+    return True
 
 
 def plan_lut3d(plan: Plan) -> None:
@@ -56,20 +94,38 @@ def plan_lut3d(plan: Plan) -> None:
             f"colours in all, not {given.shape}"
         )
     out = output_like(plan, picture, *picture.shape[:2])
+    if out.size:
+        schedule = _launch_cube if plan.target.schedule == "cpu" else _map_cube
+        schedule(plan, picture, _dense(plan, given, float32), out)
 
+
+def _launch_cube(plan: Plan, picture: View, cube: View, out: View) -> None:
+    """Not a map, for the reason that `_launch_bytes` is not."""
+    kernel = plan.kernel()
+    body = kernel.render(
+        "image/lut3d_cpu.cl.j2",
+        x=kernel.input("x", picture, fixed=interleaved(picture), fuses=True),
+        cube=kernel.input("cube", cube),
+        y=kernel.output("y", out, fixed=interleaved(out)),
+        narrow=lambda code: ctype.saturate(code, float32, dtypes.compute_dtype(out.dtype)),
+    )
+    launch_rows(kernel, body, *picture.shape[:2])
+
+
+def _map_cube(plan: Plan, picture: View, cube: View, out: View) -> None:
     pixels = Pixels(plan, picture.shape[:2])
-    table = pixels.table(_dense(plan, given, float32))
+    table = pixels.table(cube)
     sizes = [pixels.load(size, int32) for size in plan.inputs[2:]]
     samples = pixels.channels(picture)
     cells, fractions = zip(*map(_locate, samples, sizes), strict=False)
     steps = [_integer("{0} * {1}", *sizes[1:]), sizes[2], constant(1, int32)]
     corners = [_integer("{0} * {3} + {1} * {4} + {2}", *cells, *steps[:2])]
-    for step in steps:
+    for step in reversed(steps):
         corners = [at for near in corners for at in (near, _integer("{0} + {1}", near, step))]
     result = []
     for channel in range(3):
         values = [_entry(table, corner, 3, channel) for corner in corners]
-        for fraction in reversed(fractions):
+        for fraction in fractions:
             pairs = zip(values[::2], values[1::2], strict=True)
             values = [call("between", *pair, fraction) for pair in pairs]
         result.append(values[0])
@@ -97,9 +153,7 @@ def _entry(table: Expression, row: Expression, columns: int, column: int) -> Exp
 def _locate(x: Expression, size: Expression) -> tuple[Expression, Expression]:
     """The entry before `x`, and how far it is from there to the next, which always exists."""
     last = formula("{0} - 1", size)
-    if dtypes.is_float(x.dtype):
-        position = formula("{0} * {1}", call("bound", x, 0, 1), last)
-    else:
-        position = formula("{0} * ({1} / {2})", x, last, full_scale(x.dtype))
+    code = f"xlk_table_position_{ctype.compute_type(x.dtype)}({{0}}, {{1}})"
+    position = ex.Node(code, (x, last), float32)
     cell = _integer("xlk_table_cell_float({0}, {1})", position, last)
     return cell, formula("{0} - {1}", position, cell)

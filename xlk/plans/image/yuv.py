@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 from xlk import dtypes
 from xlk.codegen import expression as ex
@@ -18,7 +18,16 @@ from xlk.dtypes import DType, float32, int16, uint8, uint16
 from xlk.layout import Shape
 from xlk.plans.elementwise import emit_copy
 from xlk.plans.image.common import choice, full_scale, image
-from xlk.plans.image.pixels import ORDERS, Pixels, call, check_channels, constant, dot, formula
+from xlk.plans.image.pixels import (
+    ORDERS,
+    Pixels,
+    call,
+    check_channels,
+    constant,
+    dot,
+    formula,
+    launch_rows,
+)
 from xlk.plans.plan import Plan
 
 # The shares of red and of blue in luma.
@@ -109,7 +118,51 @@ def plan_from_yuv(plan: Plan, format: str, to: str, count: int | None) -> None:
     )
     opaque = [constant(full_scale(form.dtype), form.dtype)] * (len(order) - 3)
     pixels.store_channels(out, colour + opaque, order)
-    pixels.emit()
+    samples = luma, u[:, 0, :, 0], v[:, 0, :, 0]
+    quick = _suits_vectors(plan, form, *samples, out)
+    pixels.emit(
+        partial(_launch_vectors, plan, form, *samples, out, numbers, order) if quick else None
+    )
+
+
+def _suits_vectors(plan: Plan, form: Format, y: View, u: View, v: View, out: View) -> bool:
+    """Whether every row is dense and holds a whole step of from_yuv_cpu.cl.j2."""
+    if not plan.target.inline_math or plan.target.vector_width < 8 or form.bits > 8:
+        return False
+    luma, chroma, count = 2 if form.planes == 1 else 1, 2 ** (3 - form.planes), out.shape[4]
+    return (
+        y.shape[2] >= 16
+        and (y.strides[3], u.strides[1], v.strides[1]) == (luma, chroma, chroma)
+        and (form.planes == 3 or v.offset - u.offset == luma)
+        and (form.planes > 1 or u.offset - y.offset == 1)
+        and out.strides[3:] == (count, 1)
+    )
+
+
+def _launch_vectors(
+    plan: Plan,
+    form: Format,
+    y: View,
+    u: View,
+    v: View,
+    out: View,
+    numbers: list[View],
+    order: Shape,
+) -> None:
+    """The compiler shuffles a map's samples at every step, since they repeat in sixes."""
+    kernel = plan.kernel()
+    names = "gain", "rv", "gu", "gv", "bu", "red", "green", "blue"
+    body = kernel.render(
+        "image/from_yuv_cpu.cl.j2",
+        y=kernel.input("y", y, fixed=[2]),
+        u=kernel.input("u", u, uint16, fixed=[1]),
+        v=kernel.input("v", v, uint16),
+        out=kernel.output("out", out, fixed=[2]),
+        planes=form.planes,
+        order=order,
+        **{name: kernel.source(name, x, uint16) for name, x in zip(names, numbers, strict=True)},
+    )
+    launch_rows(kernel, body, y.shape[0], y.size // y.shape[0])
 
 
 def _decode_bytes(samples: list[Expression], numbers: list[Expression]) -> list[Expression]:
