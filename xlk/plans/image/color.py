@@ -61,7 +61,7 @@ def plan_convert_color(plan: Plan, source: str, target: str) -> None:
     choice("source", source, _CHANNELS)
     choice("target", target, _CHANNELS)
     picture = image(plan.tensor(0))
-    check_channels(picture, _CHANNELS[source], f"a {source!r} image")
+    check_channels(plan.tensor(0), _CHANNELS[source], f"a {source!r} image")
     size, dtype, count = picture.shape[:2], picture.dtype, _CHANNELS[target]
     if dtype == uint16 and {source, target} & {"hsv", "lab"}:
         raise TypeError("'hsv' and 'lab' exist for uint8 and floats, not for uint16")

@@ -30,18 +30,20 @@ def plan_blend(plan: Plan) -> None:
     if not is_fraction and alpha.dtype not in _INTEGER_ALPHAS:
         raise TypeError(f"alpha must be a float, uint8, uint16 or bool, not {alpha.dtype}")
 
+    out = output_like(plan, first, *size)
+    if not alpha.ndim:  # channels are then no different from columns, and need no unpacking
+        size, front, back, out = front.shape, front[..., None], back[..., None], out[..., None]
     pixels = Pixels(plan, size)
     weight = pixels.load(
         alpha[..., 0] if alpha.ndim == 3 else alpha, float32 if is_fraction else None
     )
-    mixed = _mix(pixels.channels(front), pixels.channels(back), weight)
-    pixels.store_channels(output_like(plan, first, *size), mixed)
+    pixels.store_channels(out, _mix(pixels.channels(front), pixels.channels(back), weight))
     pixels.emit_in_place()
 
 
 def plan_over(plan: Plan, premultiplied: bool) -> None:
     front, back = image(plan.tensor(0), "the overlay"), image(plan.tensor(1), "the background")
-    check_channels(front, 4, "an overlay")
+    check_channels(plan.tensor(0), 4, "an overlay")
     size = front.shape[:2]
     if back.shape not in ((*size, 3), (*size, 4)):
         raise ValueError(
@@ -67,7 +69,7 @@ def plan_over(plan: Plan, premultiplied: bool) -> None:
 def plan_chroma_key(plan: Plan, source: str) -> None:
     """The operands are the image, tolerance, softness, and the key: one tensor, or its channels."""
     picture, order = image(plan.tensor(0)), ORDERS[choice("source", source, ORDERS)]
-    check_channels(picture, len(order), f"a {source!r} image")
+    check_channels(plan.tensor(0), len(order), f"a {source!r} image")
     tolerance, softness, *key = plan.inputs[1:]
     if tolerance.ndim or softness.ndim:
         shapes = f"{tolerance.shape} and {softness.shape}"

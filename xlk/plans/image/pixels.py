@@ -15,6 +15,7 @@ from xlk.layout import Shape, ceil_div
 from xlk.plans import maps
 from xlk.plans.image.common import MAX_CHANNELS
 from xlk.plans.plan import Plan
+from xlk.target import Target
 
 # Where red, green, blue and then any alpha lie in a pixel.
 ORDERS = {"rgb": (0, 1, 2), "bgr": (2, 1, 0), "rgba": (0, 1, 2, 3), "bgra": (2, 1, 0, 3)}
@@ -73,6 +74,11 @@ def interleaved(image: View) -> list[int]:
     return [axis for axis in (1, 2) if abs(image.strides[axis]) <= MAX_CHANNELS]
 
 
+def has_wide_vectors(target: Target) -> bool:
+    """Whether the CPU kernels that work on 32 bytes at a time apply."""
+    return target.inline_math and target.vector_width >= 8
+
+
 def launch_rows(kernel: Kernel, body: str, rows: int, pixels: int) -> None:
     """On a CPU, gives each item `run` of the `rows`, which have `pixels` each."""
     run = ceil_div(_PIXELS_PER_ITEM, pixels)
@@ -115,7 +121,7 @@ def dot(
 
 
 def check_channels(view: View, count: int, what: str) -> None:
-    """`view` is `(H, W, C)`, and `what` names the thing that has `count` channels."""
-    if view.shape[2] != count:
+    """`view` is a checked image, and `what` names the thing that has `count` channels."""
+    if (*view.shape, 1)[2] != count:
         plural = "s" * (count > 1)
         raise ValueError(f"{what} has {count} channel{plural}, but got shape {view.shape}")

@@ -11,7 +11,16 @@ from xlk.dtypes import DType, float32, int32, uint8
 from xlk.layout import ceil_div, merge_axes
 from xlk.plans.elementwise import emit_map
 from xlk.plans.image.common import image, output_like
-from xlk.plans.image.pixels import Pixels, call, constant, formula, interleaved, launch_rows, narrow
+from xlk.plans.image.pixels import (
+    Pixels,
+    call,
+    constant,
+    formula,
+    has_wide_vectors,
+    interleaved,
+    launch_rows,
+    narrow,
+)
 from xlk.plans.plan import Plan
 
 # Positions along a table are float32, and offsets into it are 32-bit.
@@ -61,7 +70,7 @@ def _launch_bytes(plan: Plan, picture: View, table: View, out: View) -> bool:
     """
     shape, walks = merge_axes(out.shape, [picture.strides, out.strides])
     dense = len(shape) in (1, 2) and all(walk[-1] == 1 for walk in walks)
-    if not (plan.target.inline_math and plan.target.vector_width >= 8 and dense):
+    if not (has_wide_vectors(plan.target) and dense):
         return False
     rows, length = (1, *shape)[-2:]
     if rows > 1 and length < _SHORTEST_ROW:

@@ -1,22 +1,19 @@
-"""YUV frames: where their samples lie, the standards' coefficients, and both conversions.
+"""YUV to RGB and back. The standards' coefficients are host scalars, so all share their kernels.
 
-With `rows` luma rows to a chroma row, a frame is walked as (H / rows, rows, W / 2, 2). Luma has
-that shape, and each chroma plane has extent 1 along the two short axes.
+Each conversion is a map. Its samples repeat in sixes, which a compiler shuffles slowly, so dense
+bytes on a CPU also have a kernel of explicit vectors, with the same results.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache, partial
 
-from xlk import dtypes
 from xlk.codegen import expression as ex
 from xlk.codegen.expression import Expression
 from xlk.codegen.view import View
-from xlk.dtypes import DType, float32, int16, uint8, uint16
+from xlk.dtypes import float32, int16, int32, uint8, uint16
 from xlk.layout import Shape
-from xlk.plans.elementwise import emit_copy
 from xlk.plans.image.common import choice, full_scale, image
 from xlk.plans.image.pixels import (
     ORDERS,
@@ -26,30 +23,17 @@ from xlk.plans.image.pixels import (
     constant,
     dot,
     formula,
+    has_wide_vectors,
     launch_rows,
 )
+from xlk.plans.image.yuv_frames import FORMATS, Format, Frame, check_size, in_blocks, locate
 from xlk.plans.plan import Plan
 
 # The shares of red and of blue in luma.
 MATRICES = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
 RANGES = ("limited", "full")
 
-
-@dataclass(frozen=True)
-class Format:
-    name: str
-    planes: int
-    rows: int  # of luma, to a row of chroma
-    dtype: DType = uint8
-    bits: int = 8
-
-
-FORMATS = {
-    "nv12": Format("nv12", 2, 2),
-    "i420": Format("i420", 3, 2),
-    "yuyv": Format("yuyv", 1, 1),
-    "p010": Format("p010", 2, 2, uint16, 10),
-}
+Colour = list[Expression]
 
 
 def _levels(bits: int, levels: str) -> tuple[int, int, int, int]:
@@ -67,31 +51,29 @@ def decoding(format: str, matrix: str, levels: str) -> tuple[float, ...]:
     red, blue = MATRICES[choice("matrix", matrix, MATRICES)]
     black, luma_span, centre, chroma_span = _levels(form.bits, levels)
     white, green = full_scale(form.dtype), 1 - red - blue
-    y, rv, bu = (
-        white / luma_span,
-        2 * (1 - red) * white / chroma_span,
-        2 * (1 - blue) * white / chroma_span,
-    )
-    gains = y, rv, bu * blue / green, rv * red / green, bu
-    offsets = [-y * black - gain * centre for gain in (rv, -gains[2] - gains[3], bu)]
+    rv, bu = (2 * (1 - share) * white / chroma_span for share in (red, blue))
+    gains = y, _, gu, gv, _ = white / luma_span, rv, bu * blue / green, rv * red / green, bu
+    offsets = [-y * black - gain * centre for gain in (rv, -gu - gv, bu)]
     if form.bits > 8:
         return (*gains, *offsets)
-    # Each product is rounded down, by half a unit on average; green subtracts two of them.
-    lost = 1, -0.5, 1
-    fixed = (round((x - 127.5) * 64 + error - 0.5) for x, error in zip(offsets, lost, strict=True))
+    # A term is rounded down, by half a unit on average: red and blue add two, and green takes one
+    # off in all. Half a unit less centres the steps of the last rounding.
+    fixed = (
+        round((x - 127.5) * 64 + lost - 0.5) for x, lost in zip(offsets, (1, -0.5, 1), strict=True)
+    )
     return (*(round(gain * 2**14) for gain in gains), *(x % 2**16 for x in fixed))
 
 
 @cache
 def encoding(format: str, matrix: str, levels: str) -> tuple[float, ...]:
-    """For channels from 0 to 1: the weights of red, green and blue in Y and its offset; then those
-    of red less green and blue less green in U, and in V."""
+    """The code of black. Then, for channels from 0 to 1, the weights of red, green and blue in Y,
+    and those of red less green and of blue less green in U and in V."""
     form = FORMATS[choice("format", format, FORMATS)]
     red, blue = MATRICES[choice("matrix", matrix, MATRICES)]
     black, luma_span, _, chroma_span = _levels(form.bits, levels)
     half = chroma_span / 2
     luma = (share * luma_span for share in (red, 1 - red - blue, blue))
-    return (*luma, float(black), -half * red / (1 - blue), half, half, -half * blue / (1 - red))
+    return (float(black), *luma, -half * red / (1 - blue), half, half, -half * blue / (1 - red))
 
 
 def plan_from_yuv(plan: Plan, format: str, to: str, count: int | None) -> None:
@@ -103,69 +85,25 @@ def plan_from_yuv(plan: Plan, format: str, to: str, count: int | None) -> None:
     for plane in planes:
         if plane.dtype != form.dtype:
             raise TypeError(f"{format} is {form.dtype}, not {plane.dtype}")
-    if len(planes) < form.planes:
-        planes = _planes_of(plan, form, planes[0])
-    luma, u, v = _samples(form, planes)
-    pairs, rows, columns, _ = luma.shape
-    out = _blocks(plan.output((pairs * rows, 2 * columns, len(order)), form.dtype), rows)
+    frame, numbers = locate(plan, form, planes), plan.inputs[len(planes) :]
+    lines, rows, columns, _ = frame.y.shape
+    out = in_blocks(plan.output((lines * rows, 2 * columns, len(order)), form.dtype), rows)
 
-    pixels = Pixels(plan, luma.shape)
-    numbers = plan.inputs[count or 1 :]
-    decode = _decode_bytes if form.bits == 8 else _decode_words
-    colour = decode(
-        [pixels.load(plane) for plane in (luma, u, v)],
-        [pixels.load(number, uint16 if form.bits == 8 else float32) for number in numbers],
-    )
+    pixels = Pixels(plan, frame.y.shape)
+    samples = [
+        pixels.load(x) for x in (frame.y, *(c[:, None, :, None] for c in (frame.u, frame.v)))
+    ]
+    if form.bits == 8:
+        colour = _decode_bytes(samples, [pixels.load(x, uint16) for x in numbers])
+    else:
+        colour = _decode_words(samples, [pixels.load(x, float32) for x in numbers])
     opaque = [constant(full_scale(form.dtype), form.dtype)] * (len(order) - 3)
     pixels.store_channels(out, colour + opaque, order)
-    samples = luma, u[:, 0, :, 0], v[:, 0, :, 0]
-    quick = _suits_vectors(plan, form, *samples, out)
-    pixels.emit(
-        partial(_launch_vectors, plan, form, *samples, out, numbers, order) if quick else None
-    )
+    vectors = partial(_decode_vectors, plan, frame, out, order, numbers)
+    pixels.emit(vectors if _suits_vectors(plan, frame, out) else None)
 
 
-def _suits_vectors(plan: Plan, form: Format, y: View, u: View, v: View, out: View) -> bool:
-    """Whether every row is dense and holds a whole step of from_yuv_cpu.cl.j2."""
-    if not plan.target.inline_math or plan.target.vector_width < 8 or form.bits > 8:
-        return False
-    luma, chroma, count = 2 if form.planes == 1 else 1, 2 ** (3 - form.planes), out.shape[4]
-    return (
-        y.shape[2] >= 16
-        and (y.strides[3], u.strides[1], v.strides[1]) == (luma, chroma, chroma)
-        and (form.planes == 3 or v.offset - u.offset == luma)
-        and (form.planes > 1 or u.offset - y.offset == 1)
-        and out.strides[3:] == (count, 1)
-    )
-
-
-def _launch_vectors(
-    plan: Plan,
-    form: Format,
-    y: View,
-    u: View,
-    v: View,
-    out: View,
-    numbers: list[View],
-    order: Shape,
-) -> None:
-    """The compiler shuffles a map's samples at every step, since they repeat in sixes."""
-    kernel = plan.kernel()
-    names = "gain", "rv", "gu", "gv", "bu", "red", "green", "blue"
-    body = kernel.render(
-        "image/from_yuv_cpu.cl.j2",
-        y=kernel.input("y", y, fixed=[2]),
-        u=kernel.input("u", u, uint16, fixed=[1]),
-        v=kernel.input("v", v, uint16),
-        out=kernel.output("out", out, fixed=[2]),
-        planes=form.planes,
-        order=order,
-        **{name: kernel.source(name, x, uint16) for name, x in zip(names, numbers, strict=True)},
-    )
-    launch_rows(kernel, body, y.shape[0], y.size // y.shape[0])
-
-
-def _decode_bytes(samples: list[Expression], numbers: list[Expression]) -> list[Expression]:
+def _decode_bytes(samples: Colour, numbers: list[Expression]) -> Colour:
     y, u, v = samples
     luma, rv, gu, gv, bu = (
         ex.Node("xlk_yuv_term_uchar({0}, {1})", pair, uint16)
@@ -179,7 +117,7 @@ def _decode_bytes(samples: list[Expression], numbers: list[Expression]) -> list[
     return [ex.Node("xlk_yuv_level_uchar({0} + {1})", (luma, x), uint8) for x in chroma]
 
 
-def _decode_words(samples: list[Expression], numbers: list[Expression]) -> list[Expression]:
+def _decode_words(samples: Colour, numbers: list[Expression]) -> Colour:
     y, u, v = (ex.Node("{0} >> 6", (x,), uint16) for x in samples)
     gain, rv, gu, gv, bu, *offsets = numbers
     chroma = (
@@ -190,108 +128,98 @@ def _decode_words(samples: list[Expression], numbers: list[Expression]) -> list[
     return [dot([gain], [y], x) for x in chroma]
 
 
+def _decode_vectors(plan: Plan, frame: Frame, out: View, order: Shape, numbers: list[View]) -> None:
+    kernel = plan.kernel()
+    names = "gain", "rv", "gu", "gv", "bu", "red", "green", "blue"
+    body = kernel.render(
+        "image/from_yuv_cpu.cl.j2",
+        y=kernel.input("y", frame.y, fixed=[2]),
+        u=kernel.input("u", frame.u, uint16, fixed=[1]),
+        v=kernel.input("v", frame.v, uint16),
+        out=kernel.output("out", out, fixed=[2]),
+        planes=frame.form.planes,
+        order=order,
+        **{name: kernel.source(name, x, uint16) for name, x in zip(names, numbers, strict=True)},
+    )
+    launch_rows(kernel, body, frame.y.shape[0], frame.y[0].size)
+
+
 def plan_to_yuv(plan: Plan, format: str, source: str) -> None:
     """The operands are the image and then `encoding`."""
     form, order = FORMATS[format], ORDERS[choice("source", source, ORDERS)]
-    picture = image(plan.tensor(0))
-    check_channels(picture, len(order), f"a {source!r} image")
+    picture, numbers = image(plan.tensor(0)), plan.inputs[1:]
+    check_channels(plan.tensor(0), len(order), f"a {source!r} image")
     height, width = picture.shape[:2]
-    _check_size(form, height, width)
+    check_size(form, height, width)
     shape = (height, width, 2) if form.planes == 1 else (height * 3 // 2, width)
-    frame = plan.output(shape, form.dtype, contiguous=form.planes == 3)
-    luma, u, v = _samples(form, [frame] if form.planes == 1 else _planes_of(plan, form, frame))
+    frame = locate(plan, form, [plan.output(shape, form.dtype, contiguous=form.planes == 3)])
 
-    pixels = Pixels(plan, (height // form.rows, width // 2))
-    numbers = [pixels.load(number, float32) for number in plan.inputs[1:]]
-    white, blocks = full_scale(picture.dtype), _blocks(picture, form.rows)
+    pixels, blocks = Pixels(plan, frame.u.shape), in_blocks(picture, form.rows)
     places = [(slice(None), row, slice(None), x) for row in range(form.rows) for x in range(2)]
     colours = [pixels.channels(blocks[place], order[:3]) for place in places]
-
-    def store(view: View, value: Expression) -> None:
-        if form.bits > 8:
-            code = ex.saturate(call("bound", value, 0, 2**form.bits - 1), uint16)
-            value = ex.Node(f"{{0}} << {16 - form.bits}", (code,), uint16)
-        pixels.store(view, value)
-
-    weights = [formula("{0} * {1}", x, 1 / white) for x in numbers[:3]]
-    for place, colour in zip(places, colours, strict=True):
-        store(luma[place], dot(weights, colour, numbers[3]))
     red, green, blue = map(_total, zip(*colours, strict=True))
-    apart = [ex.Node("{0} - {1}", (x, green), green.dtype) for x in (red, blue)]
-    for plane, pair in ((u, numbers[4:6]), (v, numbers[6:8])):
-        weights = [formula("{0} * {1}", x, 1 / (white * len(places))) for x in pair]
-        store(plane[:, 0, :, 0], dot(weights, apart, 2 ** (form.bits - 1)))
-    pixels.emit()
+    apart: Colour = [ex.Node("{0} - {1}", (x, green), green.dtype) for x in (red, blue)]
+    encode = _encode_bytes if picture.dtype == form.dtype == uint8 else _encode_floats
+    codes = encode(form, colours, apart, [pixels.load(x, float32) for x in numbers])
+    for view, code in zip([*(frame.y[at] for at in places), frame.u, frame.v], codes, strict=True):
+        pixels.store(view, code)
+    vectors = partial(_encode_vectors, plan, frame, blocks, order, numbers)
+    pixels.emit(vectors if _suits_vectors(plan, frame, blocks) else None)
 
 
 def _total(values: Sequence[Expression]) -> Expression:
     """The sum of a block's samples, in a signed type that holds it."""
-    dtype = {uint8: int16, uint16: dtypes.int32}.get(values[0].dtype, float32)
+    dtype = {uint8: int16, uint16: int32}.get(values[0].dtype, float32)
     code = " + ".join(f"{{{i}}}" for i in range(len(values)))
     return ex.Node(code, tuple(ex.cast(x, dtype) for x in values), dtype)
 
 
-def _check_size(form: Format, height: int, width: int) -> None:
-    if width % 2 or height % form.rows:
-        sides = "height and width" if form.rows == 2 else "width"
-        raise ValueError(
-            f"{form.name} needs an even {sides}, not height {height} and width {width}"
-        )
+def _encode_bytes(
+    form: Format, colours: list[Colour], apart: Colour, numbers: list[Expression]
+) -> list[Expression]:
+    """Y for each of a block's colours, then U and V from the sums `apart`."""
+    weights = [ex.Node("xlk_yuv_weight_float({0})", (x,), int16) for x in numbers[1:]]
+    luma = "({0} * {3} + {1} * {4} + {2} * {5} + ((int){6} * 32768 + 16384)) >> 15"
+    chroma = f"({{0}} * {{2}} + {{1}} * {{3}} + {257 << 14 + form.rows}) >> {15 + form.rows}"
+    return [
+        *(ex.Node(luma, (*colour, *weights[:3], numbers[0]), uint8) for colour in colours),
+        *(ex.Node(chroma, (*apart, *pair), int32) for pair in (weights[3:5], weights[5:])),
+    ]
 
 
-def _planes_of(plan: Plan, form: Format, frame: View) -> list[View]:
-    """The planes of a 4:2:0 frame that is one array."""
-    if frame.ndim != 2 or frame.shape[0] % 3:
-        raise ValueError(
-            f"{form.name} in one array is (H * 3 / 2, W) with an even H and W, not {frame.shape}"
-        )
-    height, width = frame.shape[0] // 3 * 2, frame.shape[1]
-    _check_size(form, height, width)
-    luma, chroma = frame[:height], frame[height:]
-    if form.planes == 2:
-        return [luma, chroma]
-    shape = (2, height // 2, width // 2)
-    # Two chroma rows lie in each row of the array, so with a padded pitch they have no one stride.
-    if (both := chroma.reshape(shape)) is None:
-        both = plan.scratch(shape, form.dtype)
-        emit_copy(plan, chroma, both.restride(chroma.shape, (width, 1)))
-    return [luma, both[0], both[1]]
+def _encode_floats(
+    form: Format, colours: list[Colour], apart: Colour, numbers: list[Expression]
+) -> list[Expression]:
+    scale = 1 / full_scale(colours[0][0].dtype)
+    luma = [formula("{0} * {1}", x, scale) for x in numbers[1:4]]
+    chroma = [formula("{0} * {1}", x, scale / len(colours)) for x in numbers[4:]]
+    levels = [dot(luma, colour, numbers[0]) for colour in colours]
+    levels += [dot(pair, apart, 2 ** (form.bits - 1)) for pair in (chroma[:2], chroma[2:])]
+    if form.bits == 8:
+        return levels
+    codes = (ex.saturate(call("bound", x, 0, 2**form.bits - 1), uint16) for x in levels)
+    return [ex.Node(f"{{0}} << {16 - form.bits}", (code,), uint16) for code in codes]
 
 
-def _samples(form: Format, planes: list[View]) -> tuple[View, View, View]:
-    """Y, U and V, from checked planes."""
-    luma, *chroma = planes
-    if form.planes == 1:
-        if luma.ndim == 2 and luma.shape[1] % 4 == 0:
-            luma = _pairs(luma)
-        if luma.ndim != 3 or luma.shape[2] != 2:
-            raise ValueError(f"yuyv is (H, W, 2) or (H, 2 * W) with an even W, not {luma.shape}")
-        luma, chroma = luma[..., 0], [luma[..., 1]]
-    if luma.ndim != 2:
-        raise ValueError(f"the luma plane must be (H, W), not {luma.shape}")
-    height, width = luma.shape
-    _check_size(form, height, width)
-    small = (height // form.rows, width // 2)
-    allowed: list[Shape] = [small] if form.planes == 3 else [(*small, 2), (small[0], width)]
-    for plane in chroma:
-        if plane.shape not in allowed:
-            raise ValueError(
-                f"beside a luma plane of shape {luma.shape}, {form.name} has chroma of shape "
-                f"{' or '.join(map(str, allowed))}, not {plane.shape}"
-            )
-    if form.planes < 3:
-        both = chroma[0] if chroma[0].ndim == 3 else _pairs(chroma[0])
-        chroma = [both[..., 0], both[..., 1]]
-    return _blocks(luma, form.rows), chroma[0][:, None, :, None], chroma[1][:, None, :, None]
+def _encode_vectors(plan: Plan, frame: Frame, x: View, order: Shape, numbers: list[View]) -> None:
+    kernel = plan.kernel()
+    black, *weights = (kernel.source(f"n{i}", number, float32) for i, number in enumerate(numbers))
+    body = kernel.render(
+        "image/to_yuv_cpu.cl.j2",
+        x=kernel.input("x", x, fixed=[2]),
+        y=kernel.output("y", frame.y, fixed=[2]),
+        u=kernel.output("u", frame.u, fixed=[1]),
+        v=kernel.output("v", frame.v),
+        planes=frame.form.planes,
+        order=order,
+        black=black,
+        weights=weights,
+    )
+    launch_rows(kernel, body, frame.y.shape[0], frame.y[0].size)
 
 
-def _pairs(view: View) -> View:
-    """(H, W) as (H, W / 2, 2)."""
-    return _blocks(view, 1)[:, 0]
-
-
-def _blocks(view: View, rows: int) -> View:
-    """(H, W, ...) as (H / rows, rows, W / 2, 2, ...)."""
-    (height, width, *rest), (down, across, *inner) = view.shape, view.strides
-    shape = (height // rows, rows, width // 2, 2, *rest)
-    return view.restride(shape, (rows * down, down, 2 * across, across, *inner))
+def _suits_vectors(plan: Plan, frame: Frame, blocks: View) -> bool:
+    """Whether all rows are dense bytes, and long enough for a step of 32 pixels."""
+    dense = frame.is_dense and blocks.strides[3:] == (blocks.shape[4], 1)
+    is_bytes = frame.y.dtype == blocks.dtype == uint8
+    return has_wide_vectors(plan.target) and dense and is_bytes and frame.u.shape[1] >= 16
