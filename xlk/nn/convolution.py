@@ -1,1 +1,152 @@
-__all__: list[str] = []
+"""Two-dimensional convolution, as a function and as a layer that keeps its weights.
+
+Pickles name this module and its class, so neither may move.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xlk import dispatch
+from xlk.dispatch import TensorLike, apply, as_tensor
+from xlk.errors import naming
+from xlk.functions.pickling import arguments_of, state_of
+from xlk.nn.layers import ActivationLike, _activation, _storable
+from xlk.plans.conv.planner import plan_convolution
+from xlk.plans.conv.weights import Filters, plan_pack, plan_unpack
+from xlk.plans.gemm.linear import check_bias
+from xlk.plans.window import PaddingLike, PairLike, as_size, as_window, check_layout
+from xlk.tensor import Tensor
+
+__all__ = ["Conv2d", "conv2d"]
+
+
+def _filters(
+    weight: Tensor,
+    stride: PairLike,
+    padding: PaddingLike,
+    dilation: PairLike,
+    groups: int,
+    layout: str,
+) -> Filters:
+    shape, groups = weight.shape, as_size("groups", groups)
+    if len(shape) != 4 or 0 in shape[2:]:
+        raise ValueError(
+            f"weight must be 4-d, [out, in / groups, height, width], with at least one tap, "
+            f"not of shape {shape}"
+        )
+    if shape[0] % groups:
+        raise ValueError(
+            f"the weight {shape} has {shape[0]} output channels, "
+            f"which do not divide into {groups} groups"
+        )
+    if stride is None:  # a pooling window would take that to mean its own size
+        raise TypeError("stride takes integers, not None")
+    window = as_window(shape[2:], stride, padding, dilation)
+    return Filters(shape, groups, window, check_layout(layout, ("NCHW", "NHWC")))
+
+
+def conv2d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike = None,
+    stride: PairLike = 1,
+    padding: PaddingLike = 0,
+    dilation: PairLike = 1,
+    groups: int = 1,
+    *,
+    layout: str = "NCHW",
+    out: Tensor | None = None,
+) -> Tensor:
+    """The cross-correlation of `x`, padded with zeros, with `weight`, plus `bias`. `weight` is
+    `[out, in / groups, height, width]` in both layouts. For weights that are used again, `Conv2d`
+    is faster."""
+    with naming("conv2d"):
+        if type(weight) is not Tensor:
+            x, weight = dispatch.as_tensors(x, weight, out=out)
+        filters = _filters(weight, stride, padding, dilation, groups, layout)
+    return apply("conv2d", plan_convolution, (x, weight, bias), (filters, False, None), out)
+
+
+class Conv2d:
+    """A layer that computes `activation(conv2d(x, weight, bias, ...))`. It copies `weight` to the
+    device once, in the order that its kernel reads fastest. `activation` is a name such as "relu"
+    or a function of tensors; an elementwise one runs inside the convolution's kernel."""
+
+    def __init__(
+        self,
+        weight: TensorLike,
+        bias: TensorLike = None,
+        stride: PairLike = 1,
+        padding: PaddingLike = 0,
+        dilation: PairLike = 1,
+        groups: int = 1,
+        *,
+        activation: ActivationLike = None,
+        layout: str = "NCHW",
+    ) -> None:
+        self._activation, self._described = _activation("Conv2d", activation), _storable(activation)
+        self._bias = None
+        with naming("Conv2d"):
+            device = dispatch.common_device(weight, bias)
+            weight = as_tensor(weight, device)
+            self._filters = _filters(weight, stride, padding, dilation, groups, layout)
+            if bias is not None:
+                given = as_tensor(bias, device)
+                check_bias(given.shape, self.out_channels)
+                self._bias = dispatch.copy(given) if given is bias else given
+        self._packed = apply("Conv2d", plan_pack, (weight,), (self._filters,))
+
+    @property
+    def in_channels(self) -> int:
+        return self._filters.shape[1] * self._filters.groups
+
+    @property
+    def out_channels(self) -> int:
+        return self._filters.shape[0]
+
+    @property
+    def bias(self) -> Tensor | None:
+        """The layer's own copy of its bias."""
+        return self._bias
+
+    def __call__(self, x: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        weight, bias, activation = self._packed, self._bias, self._activation
+        fusion, scalars = None, ()
+        if activation is not None:
+            with naming("Conv2d"):
+                x = as_tensor(x, weight.device)
+                dtypes = (x.dtype, weight.dtype, None if bias is None else bias.dtype)
+                fusion, scalars = activation.fused(dtypes, weight.device)
+        operands, parameters = (x, weight, bias, *scalars), (self._filters, True, fusion)
+        if activation is None or fusion is not None:
+            return apply("Conv2d", plan_convolution, operands, parameters, out)
+        result = activation.function(apply("Conv2d", plan_convolution, operands, parameters))
+        with naming("Conv2d"):
+            if not isinstance(result, Tensor):
+                raise TypeError(f"the activation returned {type(result).__name__}, not a Tensor")
+            return result if out is None else dispatch.copy(result, out)
+
+    def _settings(self) -> dict[str, Any]:
+        _, groups, window, layout = self._filters
+        return {
+            "stride": window.stride,
+            "padding": window.padding or "same",
+            "dilation": window.dilation,
+            "groups": groups,
+            "activation": self._described,
+            "layout": layout,
+        }
+
+    def __repr__(self) -> str:
+        sizes = f"{self.in_channels}, {self.out_channels}, kernel_size={self._filters.shape[2:]}"
+        settings = ", ".join(f"{name}={value!r}" for name, value in self._settings().items())
+        return f"Conv2d({sizes}, bias={self._bias is not None}, {settings})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The constructor's arguments, as the packed weights suit only one kind of device."""
+        weight = apply("Conv2d", plan_unpack, (self._packed,), (self._filters,))
+        return state_of(weight=weight, bias=self._bias, **self._settings())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Conv2d.__init__(self, **arguments_of(self, state))

@@ -70,7 +70,7 @@ def panel_width(target: Target, dtype: DType) -> int:
 
 
 def emit(plan: Plan, product: Product) -> None:
-    if not isinstance(product.b, View):
+    if product.has_loader:
         return _blocked(plan, product)
     lanes, wide = plan.target.lanes(product.dtype), product.wide()
     a_lies, b_lies = (is_along_k(view) and view.strides[-2] == 1 for view in wide.views)
@@ -85,7 +85,7 @@ def emit(plan: Plan, product: Product) -> None:
     product = product.along_output()
     if product.n > _SMALL:
         return _blocked(plan, product)
-    if product.m > _SMALL and product.k > _SMALL and not is_along_k(product.a):
+    if product.m > _SMALL and product.k > _SMALL and not is_along_k(product.views[0]):
         return _blocked(plan, product.transposed())
     return _direct(plan, product)
 
@@ -138,7 +138,8 @@ def _blocked(plan: Plan, product: Product) -> None:
         frame.kernel.size(name, value)
     a, b = frame.loader("a"), frame.loader("b")
     # A copy pays when it is used many times, or gathers what is scattered.
-    a.in_place = _suits_tile(product.a, product) and product.n <= _NEAR
+    if isinstance(product.a, View):
+        a.in_place = _suits_tile(product.a, product) and product.n <= _NEAR
     if isinstance(product.b, View) and product.b.strides[-1] == 1:
         b.in_place = _suits_tile(product.b, product) and product.n % blocking.width == 0
     if isinstance(product.b, View) and product.k * product.n * product.b.dtype.itemsize < _CACHED:

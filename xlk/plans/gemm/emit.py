@@ -40,8 +40,12 @@ def emit_product(
     a = swap_last(a.broadcast_to(batch + a.shape[-2:]))
     if isinstance(b, View):
         b = b.broadcast_to(batch + b.shape[-2:])
-    family = cpu if plan.target.schedule == "cpu" else gpu
-    family.emit(plan, Product(a, b, out, dtype, epilogue).simplified())
+    schedule(plan, Product(a, b, out, dtype, epilogue).simplified())
+
+
+def schedule(plan: Plan, product: Product) -> None:
+    """Launches a product that is not empty. Its loaders see the batch axes as they are."""
+    (cpu if plan.target.schedule == "cpu" else gpu).emit(plan, product)
 
 
 def emit_loaded(

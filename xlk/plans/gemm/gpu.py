@@ -11,7 +11,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from xlk.codegen.view import View
 from xlk.layout import ceil_div
 from xlk.plans.gemm.loaders import is_along_k
 from xlk.plans.gemm.product import Frame, Product, power_above
@@ -73,7 +72,7 @@ class Tiling:
 
 
 def emit(plan: Plan, product: Product) -> None:
-    if not isinstance(product.b, View):
+    if product.has_loader:
         return _tiled(plan, product)
     wide = product.wide()
     lies_along_k = is_along_k(wide.views[1]) and abs(wide.views[1].strides[-2]) == 1

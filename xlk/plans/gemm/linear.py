@@ -75,7 +75,7 @@ def plan_dense(plan: Plan, fusion: Fusion | None, count: int, *description: Hash
     shape, rows = (*x.shape[:-1], features), math.prod(x.shape[:-1])
     dtype = result_dtype(x.dtype, form.dtype, bias.dtype if bias else None)
     scalars = [plan.optional(3 + count + i) for i in range(fusion.scalars if fusion else 0)]
-    expression, operands = _store_expression(dtype, bias, fusion, scalars, multiplier)
+    expression, operands = store_expression(dtype, bias, fusion, scalars, multiplier)
 
     strided_out = bool(plan.outs) and plan.outs[0].shape == shape and not form.batched
     contiguous = strided_out and plan.outs[0].reshape((rows, features)) is None
@@ -104,12 +104,12 @@ def _as_rows(plan: Plan, view: View, rows: int) -> View:
     return copy.restride(shape, (shape[1], 1))
 
 
-def _store_expression(
+def store_expression(
     dtype: DType,
     bias: View | None,
     fusion: Fusion | None,
     scalars: Sequence[View | None],
-    multiplier: View | None,
+    multiplier: View | None = None,
 ) -> tuple[ex.Expression, list[View]]:
     """`activation(sum + bias) * multiplier`, and the operands that follow the sum in it."""
     operands = [view for view in scalars if view is not None]

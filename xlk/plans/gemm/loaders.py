@@ -49,6 +49,23 @@ class Loader(ABC):
         names = {"panel": panel, "batch": batch, "k": k, "depth": depth, "j": j, "count": count}
         return kernel.render("gemm/panel.cl.j2", source=self, width=width, lanes=lanes, **names)
 
+    def fill_block(
+        self,
+        kernel: Kernel,
+        block: str,
+        pitch: int,
+        batch: Sequence[Index],
+        k: str,
+        depth: str,
+        j: str,
+        count: str,
+    ) -> str:
+        """Statements that set `block[c * pitch + i]` to element `(k + i, j + c)`, for each `i`
+        below `depth` and `c` below `count`; for a left operand that lies along k."""
+        lanes = kernel.target.lanes(self.type.dtype)
+        names = {"block": block, "batch": batch, "k": k, "depth": depth, "j": j, "count": count}
+        return kernel.render("gemm/block.cl.j2", source=self, pitch=pitch, lanes=lanes, **names)
+
     def prefetch(self, batch: Sequence[Index], k: str, depth: str, j: str, width: int) -> str:
         """Statements that prefetch `depth` rows of a panel; for a loader that never `streams`."""
         return ""
@@ -93,7 +110,8 @@ class StridedLoader(Loader):
 
 
 class PackedLoader(StridedLoader):
-    """A layer's weights as the CPU's panels: `[panel, k, column in the panel]`."""
+    """A layer's weights as the CPU's panels: `[panel, k, column in the panel]`. An axis before
+    those is the product's last batch axis."""
 
     in_place = True
 
@@ -103,11 +121,12 @@ class PackedLoader(StridedLoader):
     def vload(
         self, width: int, batch: Sequence[Index], k: Index, j: Index, count: Index | None = None
     ) -> str:
-        return self.operand.vload(width, *self._index(k, j))
+        return self.operand.vload(width, *self._index(batch, k, j))
 
     def address(self, batch: Sequence[Index], k: Index, j: Index) -> str:
-        return self.operand.pointer(*self._index(k, j))
+        return self.operand.pointer(*self._index(batch, k, j))
 
-    def _index(self, k: Index, j: Index) -> tuple[Index, ...]:
+    def _index(self, batch: Sequence[Index], k: Index, j: Index) -> tuple[Index, ...]:
         width = self.operand.shape[-1]
-        return f"(ulong)({j}) / {width}", k, f"(ulong)({j}) % {width}"
+        group = batch[-1:] if self.operand.ndim > 3 else ()
+        return *group, f"(ulong)({j}) / {width}", k, f"(ulong)({j}) % {width}"

@@ -27,14 +27,16 @@ class Product:
     """`out[..., i, j] = epilogue(sum over k of a[..., k, i] * b[..., k, j])`, summed in `dtype`.
 
     If `paired`, `out` has one row and `a` is `[..., k, j]` too: a dot product for each column.
+    `depth` is the length of the sum, for an `a` that is a loader and so has no shape.
     """
 
-    a: View
+    a: View | MakeLoader
     b: View | MakeLoader
     out: View
     dtype: DType
     epilogue: Epilogue | None = None
     paired: bool = False
+    depth: int = 0
 
     @property
     def batch(self) -> Shape:
@@ -50,14 +52,19 @@ class Product:
 
     @property
     def k(self) -> int:
-        return self.a.shape[-2]
+        return self.a.shape[-2] if isinstance(self.a, View) else self.depth
 
     @property
     def batches(self) -> int:
         return math.prod(self.batch)
 
     @property
+    def has_loader(self) -> bool:
+        return not (isinstance(self.a, View) and isinstance(self.b, View))
+
+    @property
     def views(self) -> tuple[View, View]:
+        assert isinstance(self.a, View)
         assert isinstance(self.b, View)
         return self.a, self.b
 
@@ -91,7 +98,8 @@ class Product:
         return paired.with_results(lambda view: swap_last(view[..., 0]))
 
     def simplified(self) -> Product:
-        """With as few batch axes as the strides allow."""
+        """With as few batch axes as the strides allow. A loader for `b` must ignore them."""
+        assert isinstance(self.a, View)
         shared = isinstance(self.b, View)
         views = [self.a, *self.results, *(self.views[1:] if shared else ())]
         batch, strides = merge_axes(self.batch, [view.strides[:-2] for view in views])
@@ -106,6 +114,7 @@ class Product:
 
     def _folded(self) -> Product:
         """Matrices that meet the same `b` are one tall matrix, if they are evenly spaced."""
+        assert isinstance(self.a, View)
         b = self.b
         if not self.batch or (isinstance(b, View) and b.strides[-3] != 0):
             return self

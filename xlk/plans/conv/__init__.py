@@ -1,0 +1,1 @@
+"""Convolution: as a product with a window loader, by Winograd's method, or depthwise."""

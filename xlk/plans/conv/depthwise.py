@@ -1,0 +1,77 @@
+"""Convolutions in which each output channel reads one input channel: too little for a product."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+from xlk.codegen.ctype import compute_type
+from xlk.codegen.view import View
+from xlk.layout import ceil_div, round_up
+from xlk.plans.conv.problem import Convolution
+from xlk.plans.plan import Plan
+from xlk.plans.window import Axis
+
+_AT_ONCE = 4  # outputs that share their loads: neighbours in a row, or in a column
+_UNROLLED = 7  # the longest side of a window whose loop is unrolled
+_PATCH = 6144  # elements of padded input that an item of the planes kernel keeps
+_STRIP = 256  # the most columns that it takes
+_MIN_WORK = 2**16  # multiply-adds that repay waking another core
+_ITEMS_PER_CORE = 16
+
+
+def emit(plan: Plan, problem: Convolution, weight: View) -> None:
+    """`weight` is (group, output, 1, row, column)."""
+    target, kernel = plan.target, plan.kernel()
+    images, height, width, groups, outputs = problem.out.shape
+    lanes = target.lanes(problem.dtype)
+    render = partial(
+        kernel.render,
+        **problem.hooks(kernel),
+        w=kernel.input("w", weight[:, :, 0], problem.dtype),
+        t=compute_type(problem.dtype),
+        problem=problem,
+        lanes=lanes,
+        at_once=_AT_ONCE,
+        unrolled=_UNROLLED,
+    )
+    if target.schedule == "gpu":
+        kernel.size("down", down := ceil_div(height, _AT_ONCE))
+        kernel.size("threads", threads := images * down * width * groups * outputs)
+        body = render("conv/depthwise_gpu.cl.j2")
+        kernel.launch_groups(body, (ceil_div(threads, target.max_group),), (target.max_group,))
+        return
+
+    patch = None if problem.channels_last and groups >= lanes else _patch(problem, lanes)
+    if patch is None:
+        body, steps = render("conv/depthwise_pixels_cpu.cl.j2"), images * height * outputs
+    else:
+        band, strip = patch
+        kernel.size("band", band)
+        kernel.size("strip", strip)
+        kernel.size("pitch", _pitch(problem.columns, strip, lanes))
+        kernel.size("down", down := ceil_div(height, band))
+        kernel.size("across", across := ceil_div(width, strip))
+        body = render("conv/depthwise_planes_cpu.cl.j2", capacity=_PATCH)
+        steps = images * groups * down * across
+    work = problem.out.size * math.prod(weight.shape[3:])
+    items = max(1, min(steps, work // _MIN_WORK, _ITEMS_PER_CORE * target.compute_units))
+    kernel.size("steps", steps)
+    kernel.size("run", run := ceil_div(steps, items))
+    kernel.launch_items(body, ceil_div(steps, run))
+
+
+def _pitch(columns: Axis, strip: int, lanes: int) -> int:
+    return round_up(strip * columns.stride + columns.span - 1, lanes)
+
+
+def _patch(problem: Convolution, lanes: int) -> tuple[int, int] | None:
+    """The rows and columns of output whose input fits a patch, unless even the fewest do not."""
+    rows, columns = problem.rows, problem.columns
+    for most in (_STRIP, _STRIP // 4, lanes):
+        strip = round_up(ceil_div(columns.outputs, ceil_div(columns.outputs, most)), lanes)
+        lines = _PATCH // _pitch(columns, strip, lanes)
+        band = ((lines - rows.span) // rows.stride + 1) // _AT_ONCE * _AT_ONCE
+        if band > 0:
+            return round_up(ceil_div(rows.outputs, ceil_div(rows.outputs, band)), _AT_ONCE), strip
+    return None

@@ -1,0 +1,91 @@
+"""Checks a convolution's operands, and hands it to the method that its weights take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from xlk import dtypes
+from xlk.codegen.kernel import Epilogue
+from xlk.codegen.view import View
+from xlk.plans.conv import dense, depthwise, winograd
+from xlk.plans.conv.problem import Convolution
+from xlk.plans.conv.weights import Filters, Packing, split_axis
+from xlk.plans.gemm.emit import accumulator, emit_empty_sum
+from xlk.plans.gemm.linear import Fusion, check_bias, result_dtype, store_expression
+from xlk.plans.plan import Plan
+from xlk.plans.window import channels_last, image_size, with_image_size
+
+
+def plan_convolution(plan: Plan, filters: Filters, is_packed: bool, fusion: Fusion | None) -> None:
+    """The operands are x, the weight, a bias and the fusion's scalars."""
+    x, weight, bias = plan.tensor(0), plan.tensor(1), plan.optional(2)
+    layout, features = filters.layout, filters.shape[0]
+    size = image_size(x.shape, layout)
+    channel_axis = x.ndim - (1 if layout == "NHWC" else 3)
+    _check_channels(x.shape, x.shape[channel_axis], filters)
+    if bias is not None:
+        check_bias(bias.shape, features)
+    rows, columns = filters.window.axes(*size)
+    shape = with_image_size(x.shape, layout, rows.outputs, columns.outputs)
+    shape = (*shape[:channel_axis], features, *shape[channel_axis + 1 :])
+
+    dtype = result_dtype(x.dtype, weight.dtype, bias.dtype if bias else None)
+    if not dtypes.is_float(dtype):
+        raise TypeError(
+            f"the input or the weight must be a float, not {x.dtype} and {weight.dtype}"
+        )
+    scalars = [plan.optional(3 + i) for i in range(fusion.scalars if fusion else 0)]
+    expression, operands = store_expression(dtype, bias, fusion, scalars)
+
+    def arranged(view: View) -> View:
+        return split_axis(channels_last(view, layout), 3, filters.groups)
+
+    method = filters.method(plan.target)
+    given = plan.outs[0] if plan.outs and plan.outs[0].shape == shape else None
+    scattered = given and method == "product" and not dense.can_store(arranged(given), layout)
+    out = arranged(plan.output(shape, expression.dtype, contiguous=bool(scattered)))
+    if not out.size:
+        return
+    beside = tuple(
+        (view if view.scalar else split_axis(view, 0, filters.groups)).broadcast_to(out.shape)
+        for view in operands
+    )
+    epilogue = Epilogue(expression, beside) if operands or fusion else None
+    if not x.size:
+        emit_empty_sum(plan, out, epilogue)
+        return
+    last = layout == "NHWC"
+    problem = Convolution(arranged(x), out, rows, columns, accumulator(dtype), epilogue, last)
+
+    packing = Packing.choose(filters, plan.target)
+    if not is_packed:
+        weight = _usable(plan, filters, packing, weight)
+    if method == "depthwise":
+        depthwise.emit(plan, problem, weight.permute(map(packing.order.index, range(5))))
+    elif method == "winograd":
+        winograd.emit(plan, problem, weight)
+    else:
+        dense.emit(plan, problem, weight)
+
+
+def _check_channels(shape: Sequence[int], channels: int, filters: Filters) -> None:
+    groups, each = filters.groups, filters.shape[1]
+    has = f"the {filters.layout} input {shape} has {channels} channels"
+    if channels % groups:
+        raise ValueError(f"{has}, which do not divide into {groups} groups")
+    if channels != groups * each:
+        split = f" ({groups} groups of {each})" if groups > 1 else ""
+        raise ValueError(f"{has}, but the weight {filters.shape} takes {groups * each}{split}")
+
+
+def _usable(plan: Plan, filters: Filters, packing: Packing, weight: View) -> View:
+    """A plain weight with the packing's axes: where it lies if a kernel can read it there."""
+    method, view = filters.method(plan.target), packing.arranged(filters, weight)
+    if method == "depthwise" and (plan.target.schedule == "gpu" or filters.layout == "NCHW"):
+        return view
+    if method == "product" and view.reshape((*view.shape[:2], math.prod(view.shape[2:]))):
+        return view
+    packed = plan.scratch(packing.shape(filters), weight.dtype)
+    packing.emit(plan, filters, weight, packed)
+    return packed

@@ -1,0 +1,50 @@
+"""A convolution in the one form that the methods know."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xlk.codegen.hooks import Operand
+from xlk.codegen.kernel import Epilogue, Kernel
+from xlk.codegen.view import View
+from xlk.dtypes import DType
+from xlk.plans.window import Axis
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """`x`, `out` and the epilogue's operands are (image, row, column, group, channel), whatever
+    their layout in memory, and none is empty. Sums are in `dtype`."""
+
+    x: View
+    out: View
+    rows: Axis
+    columns: Axis
+    dtype: DType
+    epilogue: Epilogue | None
+    channels_last: bool
+
+    def declare(self, kernel: Kernel) -> None:
+        """Gives a kernel the geometry as run-time sizes: `in_h`, `stride_w`, `inputs` and so on."""
+        for suffix, axis in (("h", self.rows), ("w", self.columns)):
+            sizes = {
+                "in": axis.size,
+                "out": axis.outputs,
+                "kernel": axis.kernel,
+                "stride": axis.stride,
+                "dilation": axis.dilation,
+                "pad": axis.before,
+            }
+            for name, value in sizes.items():
+                kernel.size(f"{name}_{suffix}", value)
+        kernel.size("groups", self.x.shape[3])
+        kernel.size("inputs", self.x.shape[4])
+        kernel.size("outputs", self.out.shape[4])
+
+    def hooks(self, kernel: Kernel) -> dict[str, Operand]:
+        """`x` and `out`, for a template that also uses the declared sizes."""
+        self.declare(kernel)
+        return {
+            "x": kernel.input("x", self.x, self.dtype),
+            "out": kernel.output("out", self.out, self.dtype, epilogue=self.epilogue),
+        }

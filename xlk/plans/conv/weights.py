@@ -1,0 +1,111 @@
+"""A convolution's weights: which method they take, and the order in which that reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, TypeAlias
+
+from xlk import dtypes
+from xlk.codegen.view import View
+from xlk.layout import Shape, ceil_div
+from xlk.plans.elementwise import emit_constant, emit_copy
+from xlk.plans.gemm import panel_width
+from xlk.plans.plan import Plan
+from xlk.plans.window import Window
+from xlk.target import Target
+
+Method: TypeAlias = Literal["product", "winograd", "depthwise"]
+
+# With more outputs for each input channel than this, a product's tile is full enough.
+_MAX_MULTIPLIER = 7
+# With fewer channels Winograd's transforms cost what they save; more do not fit an item's memory.
+_MIN_WINOGRAD_CHANNELS = 16
+MAX_WINOGRAD_CHANNELS = 2048
+
+
+class Filters(NamedTuple):
+    """All that is known of a convolution before its input is. It alone decides the method, so
+    a layer keeps one copy of its weights, and a pixel's rounding does not depend on the batch."""
+
+    shape: Shape  # of the weight: out, in / groups, height, width
+    groups: int
+    window: Window
+    layout: str
+
+    @property
+    def grouped(self) -> Shape:
+        """The weight's shape as (group, output, input, row, column)."""
+        return self.groups, self.shape[0] // self.groups, *self.shape[1:]
+
+    def method(self, target: Target) -> Method:
+        _, outputs, inputs, *_ = self.grouped
+        if inputs == 1 and outputs <= _MAX_MULTIPLIER:
+            return "depthwise"
+        plain = self.window[:3] == ((3, 3), (1, 1), (1, 1))
+        deep = min(outputs, inputs) >= _MIN_WINOGRAD_CHANNELS and inputs <= MAX_WINOGRAD_CHANNELS
+        return "winograd" if plain and deep and target.schedule == "cpu" else "product"
+
+
+class Packing(NamedTuple):
+    """The axes of `Filters.grouped` in the order in which they lie in memory. With a `width`, the
+    outputs are cut into panels, whose columns are a further, last axis and are padded with 0."""
+
+    order: Shape
+    width: int = 0
+
+    @staticmethod
+    def choose(filters: Filters, target: Target) -> Packing:
+        method, last = filters.method(target), filters.layout == "NHWC"
+        if method == "depthwise":
+            return Packing((1, 2, 3, 4, 0) if last else (0, 1, 2, 3, 4))
+        panels = method == "winograd" or (last and target.schedule == "cpu")
+        order = (0, 1, 3, 4, 2) if last and method == "product" else (0, 1, 2, 3, 4)
+        return Packing(order, panel_width(target, dtypes.float32) if panels else 0)
+
+    def shape(self, filters: Filters) -> Shape:
+        first, second, *rest = (filters.grouped[axis] for axis in self.order)
+        if self.width:
+            return first, ceil_div(second, self.width), *rest, self.width
+        return first, second, *rest
+
+    def arranged(self, filters: Filters, weight: View) -> View:
+        """A view of the plain weight with its axes in this order."""
+        return split_axis(weight, 0, filters.groups).permute(self.order)
+
+    def pieces(self, filters: Filters, weight: View, packed: View) -> Iterator[tuple[View, View]]:
+        """Pairs of views, of the plain weight and of the packed one, that hold the same values."""
+        plain = self.arranged(filters, weight)
+        if not self.width:
+            yield plain, packed
+            return
+        whole, left = divmod(plain.shape[1], self.width)
+        if whole:
+            panels = split_axis(plain[:, : whole * self.width], 1, whole)
+            yield panels.permute((0, 1, 3, 4, 5, 2)), packed[:, :whole]
+        if left:
+            yield plain[:, -left:].permute((0, 2, 3, 4, 1)), packed[:, whole, ..., :left]
+
+    def emit(self, plan: Plan, filters: Filters, weight: View, packed: View) -> None:
+        if self.width and filters.grouped[1] % self.width:
+            emit_constant(plan, 0, packed[:, -1])
+        for source, destination in self.pieces(filters, weight, packed):
+            emit_copy(plan, source, destination, name="pack")
+
+
+def split_axis(view: View, axis: int, parts: int) -> View:
+    """`view` with one axis as two: which of the `parts`, and where in it."""
+    size, step = view.shape[axis] // parts, view.strides[axis]
+    shape = (*view.shape[:axis], parts, size, *view.shape[axis + 1 :])
+    return view.restride(shape, (*view.strides[:axis], size * step, *view.strides[axis:]))
+
+
+def plan_pack(plan: Plan, filters: Filters) -> None:
+    weight, packing = plan.tensor(0), Packing.choose(filters, plan.target)
+    packing.emit(plan, filters, weight, plan.output(packing.shape(filters), weight.dtype))
+
+
+def plan_unpack(plan: Plan, filters: Filters) -> None:
+    packed, packing = plan.tensor(0), Packing.choose(filters, plan.target)
+    weight = plan.output(filters.shape, packed.dtype)
+    for destination, source in packing.pieces(filters, weight, packed):
+        emit_copy(plan, source, destination, name="unpack")
