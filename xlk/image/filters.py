@@ -15,7 +15,7 @@ from xlk.plans.image import filters as plans
 from xlk.plans.image.common import BORDERS, choice
 from xlk.tensor import Tensor
 
-__all__ = ["dilate", "erode", "filter2d", "gaussian_blur", "sep_filter2d"]
+__all__ = ["box_blur", "dilate", "erode", "filter2d", "gaussian_blur", "sep_filter2d"]
 
 Size: TypeAlias = int | tuple[int, int]
 
@@ -39,6 +39,21 @@ def gaussian_blur(
         parameters = _sigmas(sigma, size), size, choice("border", border, BORDERS)
         operands = img, *_values(value)
     return apply("gaussian_blur", plans.plan_gaussian, operands, parameters, out)
+
+
+def box_blur(
+    img: TensorLike,
+    ksize: Size,
+    *,
+    border: str = "reflect101",
+    value: TensorLike = 0,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The mean of the `ksize` pixels around each. A larger box takes no longer."""
+    with naming("box_blur"):
+        parameters = _size("ksize", ksize), choice("border", border, BORDERS)
+        operands = img, *_values(value)
+    return apply("box_blur", plans.plan_box, operands, parameters, out)
 
 
 def filter2d(

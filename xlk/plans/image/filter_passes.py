@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from xlk import dtypes
@@ -10,17 +11,16 @@ from xlk.codegen.ctype import compute_type
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import ceil_div, round_up
-from xlk.plans.elementwise import emit_copy
 from xlk.plans.image.stencil import (
     Stencil,
     Weights,
     bordered,
-    by_elements,
     constants,
     finisher,
     float_bits,
     identity,
     launch_each,
+    writing_rows,
 )
 from xlk.plans.plan import Plan
 
@@ -30,12 +30,8 @@ _TABLE_WORDS = 224  # as many as fit in a kernel's arguments
 
 
 def emit_passes(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
-    result = y if by_elements(y) else plan.scratch(y.shape, y.dtype)
-    rows = by_elements(result)
-    assert rows is not None
-    (_sum if stencil.fold == "sum" else _extremum)(plan, stencil, x, rows)
-    if result is not y:
-        emit_copy(plan, result, y)
+    with writing_rows(plan, y) as rows:
+        (_sum if stencil.fold == "sum" else _extremum)(plan, stencil, x, rows)
 
 
 def _sum(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
@@ -50,7 +46,7 @@ def _sum(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
 
 
 def _extremum(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
-    """Each plane holds the extrema of runs of a power of two pixels, and is made from the one before.
+    """Each plane holds the extrema of runs of a power of two pixels, made from the plane before.
     Two runs cover any row of the window, so the cost follows its height and not its area."""
     channels, span = x.shape[2], x.shape[1] + 2 * stencil.rx
     covers = [1 << (2 * reach + 1).bit_length() - 1 for reach in stencil.reaches]
@@ -60,7 +56,7 @@ def _extremum(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
         pixels = start, stop - length, length
         return [lengths.index(length), *(n * channels for n in pixels)]
 
-    runs = [run(shorter, 0, longer) for shorter, longer in zip(lengths, lengths[1:], strict=False)]
+    runs = [run(shorter, 0, longer) for shorter, longer in pairwise(lengths)]
     for length, reach in zip(covers, stencil.reaches, strict=True):
         runs.append(run(length, stencil.rx - reach, stencil.rx + reach + 1))
     words = _table(plan, [word for entry in runs for word in entry], dtypes.int32)

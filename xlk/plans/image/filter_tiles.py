@@ -22,7 +22,7 @@ from xlk.plans.plan import Plan
 from xlk.target import Target
 
 # Beyond these, unrolled taps take long to compile and are no faster than loops.
-_MAX_RADIUS, _MAX_PAIRED_RADIUS, _MAX_DENSE_TAPS = 16, 48, 121
+MAX_RADIUS, _MAX_PAIRED_RADIUS, _MAX_DENSE_TAPS = 16, 48, 121
 # A CPU tile's rows should stay in L1, yet be long enough to be worth their loops and borders.
 _RING_BYTES, _MIN_STRIP, _MAX_STRIP = 26 * 1024, 128, 2048
 _TILES_PER_CORE = 4
@@ -33,7 +33,7 @@ def fits_tiles(target: Target, stencil: Stencil, x: View) -> bool:
     radius = max(stencil.ry, stencil.rx)
     if _is_paired(target, stencil):
         return radius <= _MAX_PAIRED_RADIUS
-    if radius > _MAX_RADIUS or len(_taps(stencil)) > _MAX_DENSE_TAPS:
+    if radius > MAX_RADIUS or len(_taps(stencil)) > _MAX_DENSE_TAPS:
         return False
     return target.schedule == "cpu" or _gpu_tile(target, stencil, x) is not None
 
@@ -73,7 +73,7 @@ def _taps(stencil: Stencil) -> list[tuple[int, int]]:
     if stencil.separable:
         return [(row, 0) for row in rows]
     reaches = stencil.reaches or [rx for _ in rows]
-    return [(row, k) for row in rows for k in range(rx - reaches[row], rx + reaches[row] + 1)]
+    return [(row, k) for k in range(2 * rx + 1) for row in rows if abs(k - rx) <= reaches[row]]
 
 
 def _float_weights(kernel: Kernel, stencil: Stencil) -> dict[str, Any]:
@@ -141,11 +141,14 @@ def _launch_cpu(
     band = round_up(ceil_div(height, bands), 2)
     for name, value in {"strip": strip, "strips": strips, "band": band}.items():
         kernel.size(name, value)
+    source, result = kernel.input("x", by_elements(x) or x), kernel.output("y", by_elements(y) or y)
     body = kernel.render(
         "image/filter_tiles_cpu.cl.j2",
         arithmetic="image/filter_pairs.cl.j2" if paired else "image/filter_plain.cl.j2",
-        x=kernel.input("x", by_elements(x) or x),
-        y=kernel.output("y", by_elements(y) or y),
+        x=source,
+        y=result,
+        next_x=source if source.ndim == 2 else None,
+        next_y=result if result.ndim == 2 else None,
         t=vector,
         step=step,
         pitch=cache_lines * 64 // size,

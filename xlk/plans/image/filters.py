@@ -8,10 +8,11 @@ from typing import Literal
 from xlk import dtypes
 from xlk.codegen.view import View
 from xlk.dtypes import DType
-from xlk.layout import Shape
+from xlk.layout import Shape, round_up
 from xlk.plans.image.common import image, output_like
+from xlk.plans.image.filter_box import emit_box
 from xlk.plans.image.filter_passes import emit_passes
-from xlk.plans.image.filter_tiles import emit_tiles, fits_tiles
+from xlk.plans.image.filter_tiles import MAX_RADIUS, emit_tiles, fits_tiles
 from xlk.plans.image.stencil import Border, Stencil, identity
 from xlk.plans.plan import Plan
 
@@ -41,6 +42,13 @@ def plan_gaussian(plan: Plan, sigmas: tuple[float, float], size: Shape | None, b
     _emit(plan, stencil, x, y)
 
 
+def plan_box(plan: Plan, size: Shape, border: str) -> None:
+    (x, y), (down, across) = _images(plan), ((1 / n,) * n for n in size)
+    stencil = Stencil("sum", size[0] // 2, size[1] // 2, _border(plan, border, 1), across, down)
+    if x.size:
+        emit_box(plan, stencil, x, y)
+
+
 def plan_separable(plan: Plan, border: str) -> None:
     x, y = _images(plan)
     across, down = _line(plan.tensor(1), "kernel_x"), _line(plan.tensor(2), "kernel_y")
@@ -62,23 +70,35 @@ def plan_morphology(
     x, y = _images(plan)
     if not x.size:
         return
-    (height, width, channels), (ry, rx) = x.shape, (n // 2 for n in size)
-    # By then every pixel has met every other that it ever will.
-    iterations = min(iterations, height + width)
-    if shape == "rect" or not iterations:  # repeating a rectangle makes a larger one
-        ry, rx, iterations = ry * iterations, rx * iterations, 1
-        reaches = [rx] * (2 * min(ry, MAX_SIZE + height) + 1)
+    border = Border("constant", (identity(fold, x.dtype),) * x.shape[2])
+
+    def window(reaches: list[int]) -> Stencil:
+        return Stencil(fold, len(reaches) // 2, max(reaches), border, reaches=tuple(reaches))
+
+    (height, width, _), (ry, rx) = x.shape, (n // 2 for n in size)
+    if shape == "rect" or not iterations:
+        # Rectangles add up, so a large one is several that fit in tiles. Beyond the image, more
+        # would change nothing.
+        step = MAX_RADIUS
+        while step > 1 and not fits_tiles(plan.target, window([step] * (2 * step + 1)), x):
+            step //= 2
+        ry = min(ry * iterations, round_up(height, step))
+        rx = min(rx * iterations, round_up(width, step))
+        starts = range(0, max(ry, rx, 1), step)
+        radii = [[max(0, min(radius - start, step)) for radius in (ry, rx)] for start in starts]
+        stencils = [window([across] * (2 * down + 1)) for down, across in radii]
     else:
         reaches = _ellipse(ry, rx)
-    border = Border("constant", (identity(fold, x.dtype),) * channels)
-    stencil = Stencil(fold, len(reaches) // 2, max(reaches), border, reaches=tuple(reaches))
-    if not fits_tiles(plan.target, stencil, x):  # the tiles' kernels are compiled for one window
-        spare = max(0, stencil.ry - height)
-        reaches = [min(reach, width) for reach in reaches[spare : len(reaches) - spare]]
-        stencil = Stencil(fold, len(reaches) // 2, max(reaches), border, reaches=tuple(reaches))
-    between = [plan.scratch(x.shape, x.dtype) for _ in range(min(iterations - 1, 2))]
-    for done in range(iterations):
-        result = y if done == iterations - 1 else between[done % 2]
+        if max(ry, rx) > MAX_RADIUS:  # smaller ones are compiled, and must suit any image
+            spare = max(0, ry - max(height, MAX_RADIUS + 1))
+            reaches = reaches[spare : len(reaches) - spare]
+            reaches = [min(reach, max(width, MAX_RADIUS + 1)) for reach in reaches]
+        # By then each pixel has met every other that it ever will.
+        stencils = [window(reaches)] * min(iterations, height + width)
+
+    between = [plan.scratch(x.shape, x.dtype) for _ in stencils[1:3]]
+    for number, stencil in enumerate(stencils, 1):
+        result = y if number == len(stencils) else between[(number - 1) % 2]
         _emit(plan, stencil, x, result)
         x = result
 

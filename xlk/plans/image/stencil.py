@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -14,7 +15,9 @@ from xlk.codegen.kernel import Kernel
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import Shape, ceil_div
+from xlk.plans.elementwise import emit_copy
 from xlk.plans.image.common import BORDERS
+from xlk.plans.plan import Plan
 
 # A tensor, or numbers that the planner made, which mirror each other about the middle.
 Weights: TypeAlias = View | tuple[float, ...]
@@ -68,6 +71,17 @@ def by_elements(image: View) -> View | None:
     """`(H, W, C)` as `(H, W * C)`, where the strides allow."""
     height, width, channels = image.shape
     return image.reshape((height, width * channels))
+
+
+@contextmanager
+def writing_rows(plan: Plan, image: View) -> Iterator[View]:
+    """A result as `(H, W * C)`. If its strides forbid that: scratch, which is then copied to it."""
+    result = image if by_elements(image) else plan.scratch(image.shape, image.dtype)
+    rows = by_elements(result)
+    assert rows is not None
+    yield rows
+    if result is not image:
+        emit_copy(plan, result, image)
 
 
 def finisher(working: DType, dtype: DType) -> Callable[[str], str]:

@@ -1,0 +1,111 @@
+"""The box blur, at a cost that does not depend on its size."""
+
+from __future__ import annotations
+
+from xlk import dtypes
+from xlk.codegen.kernel import Kernel
+from xlk.codegen.view import View
+from xlk.dtypes import DType
+from xlk.layout import ceil_div, round_up
+from xlk.plans.elementwise import emit_copy
+from xlk.plans.image.filter_tiles import emit_tiles, fits_tiles
+from xlk.plans.image.stencil import (
+    Stencil,
+    bordered,
+    by_elements,
+    constants,
+    finisher,
+    launch_each,
+    writing_rows,
+)
+from xlk.plans.plan import Plan
+
+_MAX_TILED_RADIUS = 8  # up to here a weighted sum is faster than two sweeps
+_ITEMS_PER_CORE = 2
+_SWEEP_LANES = 512  # elements of a row that a CPU sweeps down together
+_GPU_WORKERS = 2**17
+
+
+def emit_box(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
+    """`stencil` has equal weights."""
+    if plan.target.schedule == "cpu" and not dtypes.is_float(x.dtype):
+        with writing_rows(plan, y) as rows:
+            _run_sums(plan, stencil, x, rows)
+    elif max(stencil.ry, stencil.rx) <= _MAX_TILED_RADIUS and fits_tiles(plan.target, stencil, x):
+        emit_tiles(plan, stencil, x, y)
+    else:
+        sums = plan.scratch(x.shape, _sum_dtype(stencil, x.dtype))
+        flat, flat_sums = by_elements(x), by_elements(sums)
+        if flat and flat_sums:
+            _sweep(plan, stencil, x, flat[..., None], flat_sums[..., None], across=False)
+        else:
+            _sweep(plan, stencil, x, x, sums, across=False)
+        _sweep(plan, stencil, x, sums.permute((1, 0, 2)), y.permute((1, 0, 2)), across=True)
+
+
+def _sum_dtype(stencil: Stencil, dtype: DType) -> DType:
+    """Integers are summed exactly, with the sign bit to spare."""
+    if dtypes.is_float(dtype):
+        return dtypes.float32
+    largest = (2 * stencil.ry + 1) * (2 * stencil.rx + 1) * dtypes.finite_range(dtype)[1]
+    return dtypes.uint32 if largest < 2**31 else dtypes.uint64
+
+
+def _kernel(plan: Plan, stencil: Stencil, **sizes: int) -> Kernel:
+    kernel = plan.kernel()
+    for name, value in {"ry": stencil.ry, "rx": stencil.rx, **sizes}.items():
+        kernel.size(name, value)
+    return kernel
+
+
+def _run_sums(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
+    (height, width, channels), dtype = x.shape, _sum_dtype(stencil, x.dtype)
+    rows = by_elements(x)
+    if rows is None:
+        rows = plan.scratch(y.shape, x.dtype)
+        emit_copy(plan, x, rows.restride(x.shape, (width * channels, channels, 1)))
+    # Each item first sums a window's height of rows, which must not be most of its work.
+    band = max(ceil_div(height, _ITEMS_PER_CORE * plan.target.compute_units), stencil.ry, 8)
+    items = ceil_div(height, band)
+    shape = items, round_up((width + 2 * stencil.rx) * channels + 4, 16)
+    kernel = _kernel(plan, stencil, band=band)
+    body = kernel.render(
+        "image/filter_box_cpu.cl.j2",
+        x=kernel.input("x", rows, dtype),
+        y=kernel.output("y", y),
+        sums=kernel.output("sums", plan.scratch(shape, dtype)),
+        totals=kernel.output("totals", plan.scratch(shape, dtype)),
+        sources=kernel.output("sources", plan.scratch((items, 2 * stencil.rx + 2), dtypes.int64)),
+        channels=channels,
+        constants=constants(kernel, stencil.border, x.dtype),
+        **bordered(kernel, stencil.border, height, width),
+    )
+    kernel.launch_items(body, items)
+
+
+def _sweep(plan: Plan, stencil: Stencil, image: View, x: View, y: View, *, across: bool) -> None:
+    (length, lines, channels), on_cpu = x.shape, plan.target.schedule == "cpu"
+    size, dtype = 2 * (stencil.rx if across else stencil.ry) + 1, _sum_dtype(stencil, image.dtype)
+    lanes = 1 if not on_cpu else ceil_div(4, channels) if across else _SWEEP_LANES
+    blocks, groups = ceil_div(length, size), ceil_div(lines, lanes)
+    tasks = blocks * groups
+    workers = min(tasks, 4 * plan.target.compute_units if on_cpu else _GPU_WORKERS)
+    places, elements = min(size, length), lanes * channels
+    if on_cpu:  # a spare cache line keeps the cores apart
+        ends = plan.scratch((workers, places + ceil_div(16, elements), elements), dtype)
+    else:
+        ends = plan.scratch((places + 1, workers + 1, elements), dtype).permute((1, 0, 2))
+    kernel = _kernel(plan, stencil, blocks=blocks, groups=groups, tasks=tasks, workers=workers)
+    body = kernel.render(
+        "image/filter_box_sweep.cl.j2",
+        x=kernel.input("x", x, dtype),
+        y=kernel.output("y", y),
+        ends=kernel.output("ends", ends),
+        lanes=lanes,
+        across=across,
+        channels=image.shape[2],
+        constants=constants(kernel, stencil.border, image.dtype),
+        finish=finisher(dtypes.float32, y.dtype),
+        **bordered(kernel, stencil.border, *image.shape[:2]),
+    )
+    launch_each(kernel, body, workers)
