@@ -61,7 +61,9 @@ from xlk.runtime.selection import (
     synchronize,
     use_device,
 )
+from xlk.streaming import stream
 from xlk.tensor import Tensor
+from xlk.tracing import jit
 
 __version__ = "0.1.0"
 __array_api_version__ = "2024.12"
@@ -73,9 +75,10 @@ newaxis = None
 __all__ = [
     "CompileError", "Device", "DeviceError", "Error", "OutOfMemoryError", "Tensor", "bfloat16",
     "bool", "cache_info", "clear_cache", "devices", "e", "float8_e4m3fn", "float16", "float32",
-    "float64", "get_device", "image", "inf", "int8", "int16", "int32", "int64", "memory_info",
-    "nan", "newaxis", "nn", "no_compile", "pi", "profile", "random", "release_memory",
-    "set_default_device", "synchronize", "uint8", "uint16", "uint32", "uint64", "use_device",
+    "float64", "get_device", "image", "inf", "int8", "int16", "int32", "int64", "jit",
+    "memory_info", "nan", "newaxis", "nn", "no_compile", "pi", "profile", "random",
+    "release_memory", "set_default_device", "stream", "synchronize", "uint8", "uint16", "uint32",
+    "uint64", "use_device",
 ]  # fmt: skip
 __all__ += assembly.__all__
 __all__ += indexing.__all__

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Sequence
-from types import SimpleNamespace
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,15 +14,14 @@ import numpy as np
 from xlk import dtypes
 from xlk.dtypes import DType, DTypeLike, describe_scalar
 from xlk.errors import named, naming
-from xlk.layout import Layout
+from xlk.layout import Layout, share_an_element
 from xlk.plans.elementwise import plan_assign, plan_copy
-from xlk.plans.plan import Plan, Planner
+from xlk.plans.plan import Planner, Signature
 from xlk.runtime import op_cache
 from xlk.runtime.device import Device
 from xlk.runtime.pool import size_class
 from xlk.runtime.programs import counters
 from xlk.runtime.selection import DeviceLike, get_device
-from xlk.target import Target
 from xlk.tensor import Tensor, wrap
 
 # A Tensor, anything that NumPy makes an array of, or a Python or NumPy scalar.
@@ -39,6 +40,65 @@ class Placeholder(Tensor):
         self, planner: Planner, operands: Sequence[Any], parameters: tuple[Any, ...], out: Any
     ) -> tuple[Tensor, ...]:
         raise NotImplementedError
+
+
+class Recorder(ABC):
+    """While one is active, calls go to it and nothing reaches a device."""
+
+    @abstractmethod
+    def apply(
+        self,
+        name: str,
+        planner: Planner,
+        operands: Sequence[Any],
+        parameters: tuple[Hashable, ...],
+        out: Any,
+        device: Device | None,
+    ) -> tuple[Tensor, ...]: ...
+
+    @abstractmethod
+    def allocate(self, layout: Layout, device: Device) -> Tensor: ...
+
+    @abstractmethod
+    def upload(self, array: HostArray, layout: Layout, device: Device) -> Tensor: ...
+
+    @abstractmethod
+    def compute(self, function: Callable[..., Any], values: Sequence[Any]) -> Any: ...
+
+    @abstractmethod
+    def window(self, x: Tensor, offset: Any) -> Tensor: ...
+
+
+_recorder: ContextVar[Recorder | None] = ContextVar("xlk_recorder", default=None)
+recorder = _recorder.get
+
+
+@contextmanager
+def recording(active: Recorder) -> Iterator[None]:
+    token = _recorder.set(active)
+    try:
+        yield
+    finally:
+        _recorder.reset(token)
+
+
+def compute(function: Callable[..., Any], *values: Any) -> Any:
+    """`function(*values)`, for host scalars that may be run-time inputs of a trace. A replay calls
+    it again if any is, or if there are none."""
+    active = recorder()
+    if active is not None:
+        return active.compute(function, values)
+    if any(isinstance(x, dtypes.Deferred) for x in values):
+        raise TypeError("this number was made while a jitted function was traced: it has no value")
+    return function(*values)
+
+
+def shifted(x: Tensor, offset: Any) -> Tensor:
+    """The view `offset` elements further on, where `offset` may come from `compute`."""
+    active = recorder()
+    if active is not None and isinstance(offset, dtypes.Deferred):
+        return active.window(x, offset)
+    return x._view(x._layout, offset)
 
 
 def apply(
@@ -85,9 +145,11 @@ def apply_many(
     identical: tuple[tuple[int, int], ...] = ()
     overlapping: Sequence[int] = ()
     try:
+        if (active := recorder()) is not None:
+            return active.apply(name, planner, operands, parameters, out, device)
         if out is not None:
             outs = as_tuple(out)
-            device, identical, overlapping = _check_outs(outs, operands, device)
+            device, identical, overlapping = check_outs(outs, operands, device)
             key += [identical, *[x._layout for x in outs]]
             slots += outs
         elif device is None:
@@ -97,15 +159,8 @@ def apply_many(
 
         executable = _entries.get(signature)
         if executable is None:
-
-            def make_plan(target: Target) -> Plan:
-                described = signature[3 : 3 + len(operands)]
-                plan = Plan(name, target, described, [x._layout for x in outs], identical)
-                planner(plan, *parameters)
-                if len(outs) not in (0, len(plan.results)):
-                    raise ValueError(f"out has {len(outs)} tensors for {len(plan.results)} results")
-                return plan
-
+            described = signature[3 : 3 + len(operands)], tuple(x._layout for x in outs), identical
+            make_plan = Signature(name, planner, parameters, described).plan
             executable = op_cache.build(signature, device, make_plan)
         else:
             counters.hits += 1
@@ -125,9 +180,14 @@ def apply_many(
     results = executable.results
     if out is None:
         return (slots[results[0]],) if len(results) == 1 else tuple(slots[i] for i in results)
-    for wanted, slot in zip(outs, results, strict=True):
-        if slots[slot] is not wanted:
-            assign(wanted, slots[slot])
+    return deliver([slots[slot] for slot in results], outs)
+
+
+def deliver(results: Sequence[Tensor], outs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Copies each result that a plan could not write straight into its `out`."""
+    for wanted, result in zip(outs, results, strict=True):
+        if result is not wanted:
+            assign(wanted, result)
     return outs
 
 
@@ -135,7 +195,7 @@ def as_tuple(out: Any) -> tuple[Any, ...]:
     return () if out is None else tuple(out) if isinstance(out, tuple | list) else (out,)
 
 
-def _check_outs(
+def check_outs(
     outs: tuple[Tensor, ...], operands: Sequence[Any], device: Device | None
 ) -> tuple[Device, tuple[tuple[int, int], ...], list[int]]:
     """The device; the (input, out) pairs that are one view; the inputs that otherwise overlap."""
@@ -150,7 +210,7 @@ def _check_outs(
         if number and any(_share_an_element(out, other) for other in outs[:number]):
             raise ValueError("two of the outputs overlap")
         for slot, x in enumerate(operands):
-            if type(x) is Tensor and _overlap(x, out):
+            if type(x) is Tensor and overlap(x, out):
                 if x._layout is out._layout and x._offset == out._offset:
                     identical.append((slot, number))
                 else:
@@ -160,7 +220,7 @@ def _check_outs(
     return device, tuple(identical), overlapping
 
 
-def _overlap(a: Tensor, b: Tensor) -> bool:
+def overlap(a: Tensor, b: Tensor) -> bool:
     """Whether the stretches of memory that two tensors span meet."""
     if a._storage is not b._storage:
         # Only buffers that were shared with another library can have two owners.
@@ -172,15 +232,8 @@ def _overlap(a: Tensor, b: Tensor) -> bool:
 
 
 def _share_an_element(a: Tensor, b: Tensor) -> bool:
-    """Exact, so that two channels of one image pass. NumPy only looks at the addresses."""
-    if not _overlap(a, b):
-        return False
-    models = []
-    for x in (a, b):
-        address = (1 + x._offset * x.itemsize, True)
-        form = {"shape": x.shape, "strides": x.strides, "typestr": f"|V{x.itemsize}"}
-        models.append(np.asarray(SimpleNamespace(__array_interface__={"data": address, **form})))
-    return bool(np.shares_memory(models[0], models[1]))
+    starts = (x._offset * x.itemsize for x in (a, b))
+    return overlap(a, b) and share_an_element(a._layout, b._layout, *starts)
 
 
 def _byte_span(x: Tensor) -> tuple[int, int]:
@@ -265,29 +318,48 @@ def _from_torch(tensor: Any) -> Any:
 def allocate(shape: tuple[int, ...], dtype: DTypeLike, device: Device) -> Tensor:
     layout = Layout(shape, dtype)
     device._target.check_allocation(layout)
+    if (active := recorder()) is not None:
+        return active.allocate(layout, device)
     return wrap(device._stream.pool.take(size_class(layout.nbytes)), 0, layout, device)
 
 
 def upload(array: HostArray, device: Device) -> Tensor:
-    result = allocate(array.shape, dtypes.as_dtype(array.dtype), device)
+    dtype = dtypes.as_dtype(array.dtype)
+    if (active := recorder()) is not None:
+        device._target.check_allocation(layout := Layout(array.shape, dtype))
+        return active.upload(array, layout, device)
+    result = allocate(array.shape, dtype, device)
     write(result, array)
     return result
 
 
-def write(tensor: Tensor, array: HostArray) -> None:
-    """Copies an array into a contiguous tensor of the same size and dtype."""
+def write(tensor: Tensor, array: HostArray, *, beside: bool = False) -> None:
+    """Copies an array into a contiguous tensor of the same size and dtype. `beside` does not wait
+    for queued work, so none of that may touch the tensor."""
     if tensor.size:
         data = _bytes(np.ascontiguousarray(array))
         if array.dtype == dtypes.bool_:  # kernels take true to be 1, and Pillow stores 255
             data = data != 0
-        tensor._device._stream.write(tensor._storage.buffer, _byte_span(tensor)[0], data)
+        tensor._device._stream.write(tensor._storage.buffer, _byte_span(tensor)[0], data, beside)
 
 
 def read(tensor: Tensor, array: HostArray) -> None:
     """Copies a tensor into a contiguous array of the same size and dtype."""
+    if recorder() is not None:
+        raise TypeError(
+            "a tensor's value cannot be read while a jitted function is traced. Choose with "
+            "xlk.where in place of `if`, or return the tensor and read it outside"
+        )
     if tensor.size:
         dense = tensor if tensor._layout.is_contiguous else copy(tensor)
         dense._device._stream.read(dense._storage.buffer, _byte_span(dense)[0], _bytes(array))
+
+
+def start_read(tensor: Tensor, array: HostArray, *, beside: bool) -> Any:
+    """Gives the event of a copy between a contiguous tensor and array. With `beside`, later work
+    does not wait for the copy, so none of that may write to the tensor."""
+    place = tensor._storage.buffer, _byte_span(tensor)[0]
+    return tensor._device._stream.start_read(*place, _bytes(array), beside)
 
 
 def _bytes(array: HostArray) -> HostArray:
@@ -316,6 +388,11 @@ def holdable(array: HostArray, dtype: DType, device: Device) -> HostArray:
     return array
 
 
+def on_device(array: HostArray, device: Device) -> HostArray:
+    """float64 is narrowed where the device lacks it, so that a host matrix works anywhere."""
+    return array if device._target.fp64 else holdable(array, dtypes.float32, device)
+
+
 def assign(destination: Tensor, value: TensorLike) -> None:
     """`destination[...] = value`. A matching host array is uploaded straight into place."""
     layout = destination._layout
@@ -326,7 +403,8 @@ def assign(destination: Tensor, value: TensorLike) -> None:
     elif describe_scalar(value) is None:
         with naming("assign"):
             value = assignable(value, destination)
-        if layout.is_contiguous and (value.shape, value.dtype) == (layout.shape, layout.dtype):
+        matches = (value.shape, value.dtype) == (layout.shape, layout.dtype)
+        if matches and layout.is_contiguous and recorder() is None:
             write(destination, value)
             return
     apply("assign", plan_assign, (value,), (), destination)

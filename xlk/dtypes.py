@@ -104,6 +104,13 @@ class Scalar:
     weak: bool
 
 
+class Deferred:
+    """A host scalar that is known only when a trace is replayed. It will be like `example`."""
+
+    __slots__ = ("example",)
+    example: Any
+
+
 _STRONG = {dtype: Scalar(dtype, kind(dtype), weak=False) for dtype in ALL}
 _INT32, _INT64, _UINT64, _HUGE_INT = (
     Scalar(dtype, "i", weak=True) for dtype in (int32, int64, uint64, float64)
@@ -125,7 +132,7 @@ def describe_scalar(value: object) -> Scalar | None:
         return _UINT64 if 0 <= value < 2**64 else _HUGE_INT
     if isinstance(value, np.generic):
         return _STRONG[as_dtype(value.dtype)]
-    return None
+    return describe_scalar(value.example) if isinstance(value, Deferred) else None
 
 
 def promote(*operands: DType | Scalar) -> DType:

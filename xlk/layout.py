@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
-from numpy.exceptions import AxisError
+import numpy as np
+from numpy.exceptions import AxisError, TooHardError
 
 from xlk.dtypes import DType
 
@@ -128,6 +130,22 @@ def contiguous_strides(shape: Shape) -> Shape:
         strides.append(step)
         step *= extent or 1
     return tuple(reversed(strides))
+
+
+def share_an_element(a: Layout, b: Layout, *starts: int, max_work: int = -1) -> bool:
+    """For two views of one buffer, which start at these bytes. It is exact, so that two channels of
+    an image do not, unless that would take more than `max_work`. NumPy only looks at addresses."""
+    models = []
+    for layout, start in zip((a, b), starts, strict=True):
+        size = layout.dtype.itemsize
+        strides = tuple(stride * size for stride in layout.strides)
+        form = {"shape": layout.shape, "strides": strides, "typestr": f"|V{size}"}
+        interface = {"data": (2**46 + start, True), **form}
+        models.append(np.asarray(SimpleNamespace(__array_interface__=interface)))
+    try:
+        return bool(np.shares_memory(models[0], models[1], max_work))  # type: ignore[arg-type]
+    except TooHardError:
+        return True
 
 
 def merge_axes(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shape]]:

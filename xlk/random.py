@@ -24,6 +24,14 @@ from xlk.tensor import Tensor
 __all__ = ["normal", "uniform"]
 
 
+def _key(seed: int) -> np.uint64:
+    return np.uint64(operator.index(seed) % 2**64)
+
+
+def _new_key() -> np.uint64:
+    return np.uint64(secrets.randbits(64))
+
+
 def _draw(
     name: str,
     shape: ShapeLike,
@@ -34,7 +42,7 @@ def _draw(
     out: Tensor | None,
 ) -> Tensor:
     with naming(name):
-        key = np.uint64(secrets.randbits(64) if seed is None else operator.index(seed) % 2**64)
+        key = dispatch.compute(_new_key) if seed is None else dispatch.compute(_key, seed)
         parameters = (as_shape(shape), as_dtype(dtypes.float32 if dtype is None else dtype))
         asked = None if device is None else get_device(device)
         where = dispatch.common_device(*operands, out, device=asked)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from xlk.runtime.selection import DeviceLike
 
 _Binary = Callable[["Tensor", Any], "Tensor"]
-_OPERANDS = (int, float, np.generic, np.ndarray, list, tuple)
+_OPERANDS = (int, float, np.generic, np.ndarray, list, tuple, dtypes.Deferred)
 
 
 def _accepts(other: object) -> bool:

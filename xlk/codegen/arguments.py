@@ -56,6 +56,7 @@ class Binding:
     packing: str  # of the offsets and then the scalars, for `struct`
     sizes: bytes  # the rest of the struct, which is the same at each call
     spilled: bytes  # the sizes instead, if they are passed in a buffer after the struct
+    idle: bytes | None  # `sizes` for a launch that does nothing, if there is such a one
 
 
 @dataclass
@@ -98,6 +99,7 @@ class Arguments:
             packing=packing,
             sizes=b"" if self.spills else sizes,
             spilled=sizes if self.spills else b"",
+            idle=bytes(len(sizes)) if "xlk_items" in self.sizes and not self.spills else None,
         )
 
 

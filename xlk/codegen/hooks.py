@@ -166,6 +166,10 @@ class Operand(Strided, Source):
         """The address of an element, as a `__global` pointer to `storage`."""
         return f"({self._base} + {self.offset(*index)})"
 
+    def prefetch(self, *index: Index, ahead: Index = 0) -> str:
+        """A statement, less its semicolon. Unlike `pointer`, it does not stand in fusion's way."""
+        return f"xlk_prefetch_{self.storage}({self.pointer(*index)} + {ahead})"
+
     def load(self, *index: Index) -> str:
         value = ctype.decode(f"{self._base}[{self.offset(*index)}]", self.dtype)
         return ctype.convert(value, self.dtype, self.value_dtype)
@@ -187,11 +191,17 @@ class Operand(Strided, Source):
         """A statement, less its semicolon, that writes one element."""
         if not self._writable:
             raise ValueError(f"{self.name} is an input: it cannot be stored to")
+        bits = ctype.encode(self._finished(value, index), self.dtype)
+        return f"{self._base}[{self.offset(*index)}] = {bits}"
+
+    def _finished(self, value: str, index: Sequence[Index]) -> str:
         if self._finish:
-            value = self._finish(value, index)
-        else:
-            value = ctype.convert(value, self.value_dtype, self.dtype)
-        return f"{self._base}[{self.offset(*index)}] = {ctype.encode(value, self.dtype)}"
+            return self._finish(value, index)
+        return ctype.convert(value, self.value_dtype, self.dtype)
+
+    @property
+    def _stores_plainly(self) -> bool:
+        return self._writable and not self._finish
 
     def vstore(
         self, width: int, *index: Index, value: str, axis: int = -1, count: Index | None = None
@@ -199,7 +209,7 @@ class Operand(Strided, Source):
         """A statement that writes `width` neighbours along `axis`, or the first `count` of them."""
         if width == 1:
             return self.store(*index, value=value)
-        direct = self._writable and self.is_unit(axis) and not self._finish
+        direct = self._stores_plainly and self.is_unit(axis)
         if direct and self.type == ctype.compute_type(self.dtype) and self.dtype != dtypes.bool_:
             bits, address = ctype.encode(value, self.dtype, width), self.pointer(*index)
             if count is None:

@@ -93,12 +93,18 @@ class Kernel:
         return HostScalar(self._arguments, Value(name, view.slot, dtype))
 
     def source(
-        self, name: str, view: View, dtype: DType | None = None, *, fixed: Collection[int] = ()
+        self,
+        name: str,
+        view: View,
+        dtype: DType | None = None,
+        *,
+        fixed: Collection[int] = (),
+        fuses: bool = False,
     ) -> Source:
         """An operand that may be a tensor or a host scalar."""
         if view.scalar:
             return self.scalar(f"xlk_v_{name}", view, view.dtype if dtype is None else dtype)
-        return self.input(name, view, dtype, fixed=fixed)
+        return self.input(name, view, dtype, fixed=fixed, fuses=fuses)
 
     def table(self, name: str, view: View) -> Table:
         """The source for an `ex.Table`."""

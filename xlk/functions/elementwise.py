@@ -163,7 +163,7 @@ bitwise_right_shift = right_shift = binary(
 
 def pow(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """x1 ** x2. An integer to the power of a negative int is a ValueError."""
-    on_host = isinstance(x2, int | float | np.generic)
+    on_host = isinstance(x2, int | float | np.generic | dtypes.Deferred)
     negative = isinstance(x2, int | np.integer) and bool(x2 < 0)
     return apply("pow", plan_map, (x1, x2), (derived.power, on_host, negative), out)
 

@@ -171,14 +171,20 @@ def rot90(x: TensorLike, /, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Tenso
 def narrow(x: TensorLike, axis: int, start: int, length: int) -> Tensor:
     """A view of `length` entries along `axis`, from `start`."""
     tensor = as_tensor(x)
-    axis, start, length = axis_of(axis, tensor.ndim), operator.index(start), operator.index(length)
-    extent = tensor.shape[axis]
-    first = start + extent if start < 0 else start
+    axis, length = axis_of(axis, tensor.ndim), operator.index(length)
+    shape, stride = tensor.shape, tensor._layout.strides[axis]
     if length < 0:
         raise ValueError(f"length {length} is negative")
-    if first < 0 or first + length > extent:
-        raise IndexError(f"{length} entries from {start} do not fit axis {axis} of {tensor.shape}")
-    return tensor[along(axis, slice(first, first + length))]
+
+    @naming("narrow")
+    def offset(start: int) -> int:
+        start = operator.index(start)
+        first = start + shape[axis] if start < 0 else start
+        if first < 0 or first + length > shape[axis]:
+            raise IndexError(f"{length} entries from {start} do not fit axis {axis} of {shape}")
+        return first * stride if length else 0
+
+    return dispatch.shifted(tensor[along(axis, slice(length))], dispatch.compute(offset, start))
 
 
 @naming("split")

@@ -246,7 +246,9 @@ def _emit(
         for view, element in zip(views(v), v.elements, strict=True)
     )
     work = Map(plan.name, stores[0][0].shape, tuple(view for view, _ in loads), stores)
-    emit(plan, work, in_place=plan.work_in_place())
+    # A macro that the text defines must not reach any other code.
+    apart = any(token.text == "#" for token in text.tokens)
+    emit(plan, work, in_place=plan.work_in_place(), apart=apart)
 
 
 def _avecl_macros(plan: Plan, text: UserText, variables: list[_Variable]) -> dict[str, str]:

@@ -17,7 +17,7 @@ from xlk.layout import Layout
 from xlk.plans.nest import Nest, Statement
 from xlk.plans.plan import Map, Plan
 
-__all__ = ["MAX_CHANNELS", "Map", "emit", "launch"]
+__all__ = ["MAX_CHANNELS", "Map", "argument_words", "emit", "launch"]
 
 MAX_CHANNELS = 16
 
@@ -29,10 +29,11 @@ def emit(
     *,
     in_place: Mapping[int, int] | None = None,
     rigid: bool = False,
+    apart: bool = False,
 ) -> None:
     """Adds `work` to the plan. `alone` launches a faster kernel for it, if nothing is fused.
 
-    `in_place` is what `plan.work_in_place` gave. `rigid` is as for a `Nest`.
+    `in_place` is from `plan.work_in_place`. `rigid` is as for a `Nest`. `apart` forbids fusion.
     """
     if not math.prod(work.shape):
         return
@@ -40,7 +41,11 @@ def emit(
         slots = {slot: plan.outs[number].slot for slot, number in in_place.items()}
         loads = (replace(view, slot=slots.get(view.slot, view.slot)) for view in work.loads)
         work = replace(work, loads=tuple(loads))
-    plan.map(work, alone or (lambda: launch(plan.kernel(work.name), work, rigid=rigid)))
+    alone = alone or (lambda: launch(plan.kernel(work.name), work, rigid=rigid))
+    if apart:
+        alone()
+    else:
+        plan.map(work, alone)
 
 
 def launch(kernel: Kernel, work: Map, *, rigid: bool = False) -> None:
@@ -162,6 +167,12 @@ def _bundle(views: Sequence[View]) -> dict[View, tuple[View, tuple[int, ...]]]:
         whole = view.restride((*view.shape, len(run)), (*view.strides, run.step))
         places[view] = replace(whole, offset=run.start), (run.index(view.offset),)
     return places
+
+
+def argument_words(views: Sequence[View], *, apart: bool = False) -> int:
+    """The 8-byte words of arguments that these take: as a map's, or each through its own hook."""
+    wholes = set(views) if apart else {whole for whole, _ in _bundle(views).values()}
+    return sum(1 if view.scalar else 2 * (view.slot >= 0) for view in wholes)
 
 
 def _runs(offsets: list[int]) -> list[range]:

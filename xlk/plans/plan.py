@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -32,6 +32,25 @@ class Map:
     loads: tuple[View, ...]
     stores: tuple[tuple[View, Expression], ...]
     tables: tuple[View, ...] = ()
+
+
+@dataclass(frozen=True)
+class Signature:
+    """All that a plan depends on, but for the device. `arguments` are `Plan`'s last three."""
+
+    name: str
+    planner: Planner
+    parameters: tuple[Hashable, ...]
+    arguments: tuple[tuple[Operand, ...], tuple[Layout, ...], tuple[tuple[int, int], ...]]
+
+    def plan(self, target: Target) -> Plan:
+        self.fill(plan := Plan(self.name, target, *self.arguments))
+        return plan
+
+    def fill(self, plan: Plan) -> None:
+        self.planner(plan, *self.parameters)
+        if len(plan.outs) not in (0, len(plan.results)):
+            raise ValueError(f"out has {len(plan.outs)} tensors for {len(plan.results)} results")
 
 
 class Plan:

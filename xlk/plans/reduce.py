@@ -147,7 +147,10 @@ class _Pass:
         for lanes in sorted({1, width}):
             kernel.define(kernel.render("reduce/reducer.cl.j2", reducer=reducer, w=lanes))
         loaded = None if self.merges else reducer.loaded
-        sources = [kernel.source(f"in{i}", x, loaded, fixed=fixed) for i, x in enumerate(inputs)]
+        sources = [
+            kernel.source(f"in{i}", x, loaded, fixed=fixed, fuses=True)
+            for i, x in enumerate(inputs)
+        ]
         arguments = kernel.size("n_reduced", self.length)
         if reducer.template == "moments" and not partial:
             real, given = compute_type(reducer.result).dtype, self.correction

@@ -44,6 +44,10 @@ def _checksum(key: str, binary: bytes) -> bytes:
     return hashlib.sha256(key.encode() + binary).digest()
 
 
+def has(key: str) -> bool:
+    return (where := folder()) is not None and os.path.exists(where / key)
+
+
 def load(key: str) -> bytes | None:
     """The binary, unless it is missing or damaged: a driver may crash on a damaged one."""
     if (where := folder()) is None:

@@ -88,6 +88,20 @@ class Executable:
         except self._error as error:
             raise translate(error) from error
 
+    def prime(self) -> None:
+        """Launches each CPU kernel with no work. PoCL compiles again at the first launch."""
+        stream = self._stream
+        unused = stream.pool.take(size_class(1))
+        for step in {step.launch.source: step for step in self._steps}.values():
+            if (idle := step.launch.binding.idle) is not None:
+                zeros = [0] * (len(step.buffers) + len(step.scalars))
+                with stream.lock, stream.errors():
+                    for position in range(len(step.buffers)):
+                        step.kernel.set_arg(position, unused.buffer)
+                    step.kernel._set_arg_buf(len(step.buffers), step.pack(*zeros) + idle)
+                    stream.launch(step.kernel, step.launch.grid, step.launch.local, math.inf)
+        stream.finish()
+
     def _profile(self, kernel: Any, launch: Launch) -> None:
         seconds = self._stream.launch_timed(kernel, launch.grid, launch.local)
         start = time.perf_counter() - seconds

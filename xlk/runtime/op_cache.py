@@ -34,13 +34,17 @@ class CacheInfo:
     maxsize: int
 
 
-def build(signature: Hashable, device: Device, make_plan: Callable[[Target], Plan]) -> Executable:
+def executable(
+    device: Device, make_plan: Callable[[Target], Plan], *, together: bool = False
+) -> Executable:
+    """`together` builds the kernels as few programs."""
     target = device._target
     while True:
         plan = make_plan(target)
         try:
-            executable = Executable(device, plan)
-            break
+            if together:
+                programs.build_together(device, plan.launches)
+            return Executable(device, plan)
         except GroupTooLarge as refusal:
             if target.max_group <= refusal.limit:
                 limit = f"at most {refusal.limit} work-items in a group"
@@ -48,6 +52,10 @@ def build(signature: Hashable, device: Device, make_plan: Callable[[Target], Pla
                     f"{plan.name}: the device runs this kernel with {limit}"
                 ) from None
             target = replace(target, max_group=1 << (refusal.limit.bit_length() - 1))
+
+
+def build(signature: Hashable, device: Device, make_plan: Callable[[Target], Plan]) -> Executable:
+    built = executable(device, make_plan)
     with _lock:
         counters.misses += 1
         while len(entries) >= MAX_SIGNATURES:  # second chance: a hit only has to set a flag
@@ -56,8 +64,8 @@ def build(signature: Hashable, device: Device, make_plan: Callable[[Target], Pla
             if oldest.used:
                 oldest.used = False
                 entries[key] = oldest
-        entries[signature] = executable
-    return executable
+        entries[signature] = built
+    return built
 
 
 def cache_info() -> CacheInfo:

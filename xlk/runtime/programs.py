@@ -8,12 +8,15 @@ import platform
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
+from xlk.codegen import bundle
+from xlk.codegen.kernel import Launch
 from xlk.errors import CompileError
 from xlk.runtime import disk_cache, driver
 from xlk.runtime.device import Device
@@ -23,6 +26,9 @@ MAX_PROGRAMS = 2048
 # PoCL never unmaps a kernel, and aborts when the process runs out of mappings at about 21,000.
 MAX_POCL_PROGRAMS = 15000
 _SAVE_SECONDS = 20
+_MAX_BUNDLE = 12
+# On disk, the entry of a kernel that was built with others is this, their key and its suffix.
+_LINK = b"xlk bundle "
 
 
 @dataclass
@@ -60,12 +66,12 @@ def kernel(device: Device, name: str, source: str, explain: Callable[[str], str]
     if (found := _remembered(device, source)) is not None:
         return found
     key = _disk_key(device, source)
-    program = _load(device, key)
+    program, suffix = _load(device, key)
     if program is None and not _compiling_allowed.get():
         raise CompileError(f"{name}: a kernel would have to be compiled, inside no_compile()")
     if program is not None:
         counters.disk_hits += 1
-        return _remember(device, name, source, program)
+        return _remember(device, name + suffix, source, program)
     with _build_lock:
         if (found := _remembered(device, source)) is not None:
             return found
@@ -74,16 +80,43 @@ def kernel(device: Device, name: str, source: str, explain: Callable[[str], str]
         return _remember(device, name, source, program)
 
 
+def build_together(device: Device, launches: Sequence[Launch]) -> None:
+    """Builds those kernels that are neither in memory nor on disk, as few programs.
+
+    A user's text stays in a program of its own, where its macros and overloads reach nothing else.
+    """
+    with _build_lock:
+        names = {x.source: x.name for x in launches if x.explain is None}
+        missing = [
+            source
+            for source in names
+            if _remembered(device, source) is None and not disk_cache.has(_disk_key(device, source))
+        ]
+        while len(missing) > 1 and _compiling_allowed.get():
+            sources, missing = missing[:_MAX_BUNDLE], missing[_MAX_BUNDLE:]
+            key = _disk_key(device, whole := bundle.bundle(sources))
+            try:
+                program = _compile(device, key, "jit", whole, None, kernels=len(sources))
+            except CompileError:
+                return  # one by one, the kernel at fault is named
+            counters.compiles += 1
+            for number, source in enumerate(sources):
+                _remember(device, names[source] + bundle.suffix(number), source, program)
+                link = f"{key} {bundle.suffix(number)}"
+                disk_cache.save(_disk_key(device, source), _LINK + link.encode())
+
+
 def uncounted_kernel(device: Device, name: str, source: str) -> Any:
     """For the check of a device, which is not one of the user's kernels."""
     key = _disk_key(device, source)
-    return _entry_point(_load(device, key) or _compile(device, key, name, source, None), name)
+    return _entry_point(_load(device, key)[0] or _compile(device, key, name, source, None), name)
 
 
 def clear() -> None:
     save_binaries()
     with _lock:
         _kernels.clear()
+    _load_bundle.cache_clear()
 
 
 @atexit.register
@@ -138,8 +171,22 @@ def _disk_key(device: Device, source: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
-def _load(device: Device, key: str) -> Any:
-    if (binary := disk_cache.load(key)) is None:
+def _load(device: Device, key: str) -> tuple[Any, str]:
+    """The program from disk, if it is there, and the suffix of the kernel's name in it."""
+    binary = disk_cache.load(key)
+    if binary is not None and binary.startswith(_LINK):
+        key, suffix = binary.removeprefix(_LINK).decode().split()
+        return _load_bundle(device, key), suffix
+    return _from_binary(device, key, binary), ""
+
+
+@lru_cache(maxsize=16)
+def _load_bundle(device: Device, key: str) -> Any:
+    return _from_binary(device, key, disk_cache.load(key))
+
+
+def _from_binary(device: Device, key: str, binary: bytes | None) -> Any:
+    if binary is None:
         return None
     cl = driver.opencl()
     _count_mapping(device, key)
@@ -152,10 +199,16 @@ def _load(device: Device, key: str) -> Any:
 
 
 def _compile(
-    device: Device, key: str, name: str, source: str, explain: Callable[[str], str] | None
+    device: Device,
+    key: str,
+    name: str,
+    source: str,
+    explain: Callable[[str], str] | None,
+    kernels: int = 1,
 ) -> Any:
     cl = driver.opencl()
-    _count_mapping(device, key)
+    for number in range(kernels):
+        _count_mapping(device, key + " " * number)
     # pyopencl.Program would add a cache of its own, and warnings that hold the whole build log.
     program = cl._cl._Program(device._stream.context, source.encode(errors="replace"))
     try:

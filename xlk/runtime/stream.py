@@ -7,8 +7,9 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -81,8 +82,12 @@ class Stream:
         event.wait()
         return float(event.profile.end - event.profile.start) * 1e-9
 
-    def write(self, buffer: Any, offset: int, data: np.ndarray[Any, Any]) -> None:
+    def write(self, buffer: Any, offset: int, data: np.ndarray[Any, Any], beside: bool) -> None:
         """Uploads contiguous bytes. The caller may change `data` as soon as this returns."""
+        if beside and data.nbytes > _STAGED_BYTES:
+            with self.errors():
+                self._cl.enqueue_copy(self._side_queues[0], buffer, data, dst_offset=offset)
+            return
         if data.nbytes > _STAGED_BYTES:
             self._copy(buffer, data, dst_offset=offset)
             return
@@ -99,6 +104,35 @@ class Stream:
 
     def read(self, buffer: Any, offset: int, data: np.ndarray[Any, Any]) -> None:
         self._copy(data, buffer, src_offset=offset)
+
+    def start_read(self, buffer: Any, offset: int, data: np.ndarray[Any, Any], beside: bool) -> Any:
+        queue = self._side_queues[1] if beside else self.queue
+        after = [self.marker()]
+        with self.errors():
+            event = self._cl.enqueue_copy(
+                queue, data, buffer, src_offset=offset, is_blocking=False, wait_for=after
+            )
+            queue.flush()
+        return event
+
+    def marker(self) -> Any:
+        """An event for the end of the work that is queued now."""
+        with self.lock, self.errors():
+            self._open_gate()
+            event = self._cl.enqueue_marker(self.queue)
+            self.queue.flush()
+        return event
+
+    def wait(self, events: Sequence[Any]) -> None:
+        with self.errors():
+            for event in events:
+                if event.command_execution_status:
+                    self._wait(event)
+
+    @cached_property
+    def _side_queues(self) -> list[Any]:
+        """For uploads and for downloads, so that a GPU's copy engines run while it computes."""
+        return [self._cl.CommandQueue(self.context, self.queue.device) for _ in range(2)]
 
     def finish(self) -> None:
         with self._waiting():

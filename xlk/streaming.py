@@ -1,0 +1,133 @@
+"""`xlk.stream`: uploads, computes and downloads a sequence of frames, overlapped."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from xlk import dispatch, trees
+from xlk.errors import naming
+from xlk.runtime.selection import get_device
+from xlk.tensor import Tensor
+
+__all__ = ["stream"]
+
+
+def stream(
+    step: Callable[..., Any], items: Iterable[Any], /, *args: Any, depth: int = 2
+) -> Generator[Any, None, None]:
+    """Yields `step(item, *args)` for each item, in order, with its tensors as new NumPy arrays.
+
+    The arrays of an item reach `step` as tensors, and the source may reuse them at once. At most
+    `depth` items are in flight, so 1 gives the least delay and 2 or more overlap the transfers.
+    """
+    with naming("stream"):
+        if not callable(step):
+            raise TypeError(f"the step must be a function, not {type(step).__name__}")
+        if operator.index(depth) < 1:
+            raise ValueError(f"depth must be at least 1, not {depth}")
+        return _Pipeline(step, args).run(iter(items), depth)
+
+
+@dataclass
+class _Job:
+    result: Any = None
+    events: list[Any] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)  # kept out of the pool until they are read
+    inputs: list[Tensor] = field(default_factory=list)  # free for another item once it is done
+
+
+class _Pipeline:
+    def __init__(self, step: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self._step, self._args = step, args
+        tensors = [x for x in trees.leaves(args) if isinstance(x, Tensor)]
+        self._device = tensors[0].device if tensors else get_device()
+        self._idle: list[Tensor] = []  # that no queued work touches
+
+    def run(self, items: Iterator[Any], depth: int) -> Generator[Any, None, None]:
+        jobs: deque[_Job] = deque()
+        try:
+            while True:
+                try:
+                    item = next(items, jobs)
+                    if item is jobs:
+                        break
+                    jobs.append(self._start(item))
+                except Exception:  # the items before it were fine, and are not lost
+                    while jobs:
+                        yield self._finish(jobs)
+                    raise
+                if len(jobs) == depth:
+                    yield self._finish(jobs)
+            while jobs:
+                yield self._finish(jobs)
+        finally:
+            while jobs:
+                self._finish(jobs)
+            self._idle.clear()
+            self._device._stream.finish()
+
+    def _start(self, item: Any) -> _Job:
+        job = _Job()
+        try:
+            result = self._step(trees.mapped(lambda x: self._upload(x, job), item), *self._args)
+            self._idle.clear()  # what is left is of a size that has gone
+            job.outputs = [_dense(x) for x in trees.leaves(result) if isinstance(x, Tensor)]
+            places = trees.mapped(lambda x: _TENSOR if isinstance(x, Tensor) else x, result)
+            del result
+            job.inputs = [x for x in job.inputs if _is_unshared(x)]
+            job.events.append(self._device._stream.marker())
+            arrays = iter([self._download(x, job) for x in job.outputs])
+            job.result = trees.mapped(lambda x: next(arrays) if x is _TENSOR else x, places)
+        except BaseException:
+            job.inputs.clear()  # a traceback would keep them alive
+            raise
+        return job
+
+    def _upload(self, x: Any, job: _Job) -> Any:
+        if not (isinstance(x, np.ndarray) or dispatch.is_torch(x)):
+            return x
+        with naming("stream"):
+            array = dispatch.on_device(dispatch.host_array(x), self._device)
+            form = (array.shape, array.dtype)
+            found = next((i for i, t in enumerate(self._idle) if (t.shape, t.dtype) == form), None)
+            if found is None:  # earlier work may still use a buffer from the pool
+                tensor = dispatch.upload(array, self._device)
+            else:
+                dispatch.write(tensor := self._idle.pop(found), array, beside=True)
+        job.inputs.append(tensor)
+        return tensor._view(tensor._layout)
+
+    def _download(self, tensor: Tensor, job: _Job) -> dispatch.HostArray:
+        array = np.empty(tensor.shape, tensor.dtype)
+        if tensor.size:
+            # A tensor that the step has kept may be written again: then the next step must wait.
+            beside = _is_unshared(tensor)
+            job.events.append(dispatch.start_read(tensor, array, beside=beside))
+        return array
+
+    def _finish(self, jobs: deque[_Job]) -> Any:
+        job = jobs[0]
+        self._device._stream.wait(job.events)
+        jobs.popleft()
+        self._idle += job.inputs
+        return job.result
+
+
+_TENSOR = object()
+
+
+def _dense(x: Tensor) -> Tensor:
+    """A contiguous tensor of the pipeline's own, so that any other on its buffer is the user's."""
+    return x._view(x._layout) if x._layout.is_contiguous else dispatch.copy(x)
+
+
+def _is_unshared(tensor: Tensor) -> bool:
+    """Whether this is the only tensor on its buffer. The other reference is the call's own."""
+    return sys.getrefcount(tensor._storage) == 2 and tensor._storage.pool is not None

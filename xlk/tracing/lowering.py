@@ -1,0 +1,98 @@
+"""From a trace to one plan: its launches in order, and temporaries that share buffers."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from xlk import dtypes
+from xlk.codegen.kernel import Kernel, Launch
+from xlk.codegen.view import View
+from xlk.layout import Layout
+from xlk.plans import maps
+from xlk.plans.plan import Plan
+from xlk.runtime.pool import size_class
+from xlk.target import Target
+from xlk.tracing.fusion import fuse
+from xlk.tracing.hooks import TRACE_SLOTS
+from xlk.tracing.trace import Trace, sketch
+from xlk.tracing.weaving import Step, weave
+
+
+class TracePlan(Plan):
+    """Its first slots are the trace's that are not temporaries; `slots` says where each one went.
+
+    `fused` has the names of the ops that each launch stands for.
+    """
+
+    def __init__(self, name: str, trace: Trace, target: Target) -> None:
+        trace = replace(trace, roots=list(trace.roots), temporaries=dict(trace.temporaries))
+        given = [slot for slot in range(len(trace.roots)) if slot not in trace.temporaries]
+        super().__init__(name, target, [None] * len(given))
+        self.slots = {slot: number for number, slot in enumerate(given)}
+        self.given = len(given)
+        self.fused: list[list[str]] = []
+        launches = []
+        for step in weave(fuse(trace, target), trace, target):
+            launches += (own := _launches(step, trace, target))
+            self.fused += [step.names] * len(own)
+        self._allocate(launches, trace)
+        self.launches = [
+            _rebound(x, {slot: View(self.slots[slot], _ANY) for slot in _slots(x)})
+            for x in launches
+        ]
+
+    def _allocate(self, launches: list[Launch], trace: Trace) -> None:
+        def buffer(size: int) -> int:
+            layout = Layout((min(size, self.target.max_allocation),), dtypes.uint8)
+            return self.scratch(layout.shape, layout.dtype).slot
+
+        sizes = {slot: size_class(layout.nbytes) for slot, layout in trace.temporaries.items()}
+        for slot in sorted(trace.kept):
+            self.slots[slot] = buffer(sizes[slot])
+        uses = [
+            [root for root in dict.fromkeys(trace.roots[s] for s in _slots(x)) if root in sizes]
+            for x in launches
+        ]
+        last = {root: number for number, roots in enumerate(uses) for root in roots}
+        free: defaultdict[int, list[int]] = defaultdict(list)
+        for number, roots in enumerate(uses):
+            for root in roots:
+                if root not in self.slots:
+                    fits = (size for size, idle in free.items() if idle and size >= sizes[root])
+                    size = sizes[root] = min(fits, default=sizes[root])
+                    self.slots[root] = free[size].pop() if free[size] else buffer(size)
+            for root in roots:
+                if last[root] == number and root not in trace.kept:
+                    free[sizes[root]].append(self.slots[root])
+
+
+_ANY = Layout((), dtypes.uint8)
+
+
+def _launches(step: Step, trace: Trace, target: Target) -> list[Launch]:
+    if step.call is None:
+        launches: list[Launch] = []
+        if step.work:
+            maps.launch(Kernel(step.work.name, target, launches), step.work)
+        return launches
+    plan = step.plan or sketch(step.call.signature, target, keeps_maps=False)
+    places = step.call.places(plan, trace.temporary)
+
+    def placed(slot: int) -> View:
+        return places[slot] if slot < TRACE_SLOTS else View(slot - TRACE_SLOTS, _ANY)
+
+    return [_rebound(x, {slot: placed(slot) for slot in _slots(x)}) for x in plan.launches]
+
+
+def _slots(launch: Launch) -> list[int]:
+    return [slot for slot, _ in (*launch.binding.buffers, *launch.binding.scalars)]
+
+
+def _rebound(launch: Launch, places: dict[int, View]) -> Launch:
+    binding = replace(
+        launch.binding,
+        buffers=tuple((places[s].slot, places[s].offset + at) for s, at in launch.binding.buffers),
+        scalars=tuple((places[s].slot, convert) for s, convert in launch.binding.scalars),
+    )
+    return replace(launch, binding=binding)
