@@ -67,6 +67,12 @@ def test_views_and_other_float_dtypes():
         assert_same(xlk.quantize(w.astype(np.float64), 4, group_size=32).dequantize(), out.numpy())
 
 
+def test_weights_stored_as_in_by_out():
+    w = sample((19, 70))
+    transposed = xlk.quantize(xlk.asarray(w.T.copy()).T, 4, group_size=32)
+    assert_same(transposed.dequantize(), xlk.quantize(w, 4, group_size=32).dequantize().numpy())
+
+
 @pytest.mark.parametrize("shape", [(0, 5), (5, 0), (0, 0)])
 def test_empty(shape):
     assert_same(xlk.quantize(np.zeros(shape)).dequantize(), np.zeros(shape, np.float32))

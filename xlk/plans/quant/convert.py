@@ -6,7 +6,7 @@ from xlk import dtypes
 from xlk.codegen.kernel import Kernel
 from xlk.codegen.view import View
 from xlk.layout import ceil_div
-from xlk.plans.elementwise import emit_constant
+from xlk.plans.elementwise import emit_constant, emit_copy
 from xlk.plans.plan import Plan
 from xlk.plans.quant.storage import PANEL, Format, Packed
 
@@ -22,6 +22,11 @@ def plan_quantize(plan: Plan, form: Format) -> None:
     scale = plan.output(form.scale_shape, dtypes.float32)
     offset = plan.output(form.scale_shape, dtypes.float32) if form.scheme == "zero" else None
     emit_constant(plan, 0, invalid)
+    if plan.target.schedule == "cpu" and w.strides[0] == 1 < w.strides[1]:
+        # Transposing in tiles first is several times faster than gathering each group twice.
+        rows = plan.scratch(w.shape, w.dtype)
+        emit_copy(plan, w, rows, name="copy")
+        w = rows
     kernel = plan.kernel("quantize")
     kernel.size("span", form.span)
     kernel.size("group_words", form.pitch // form.per_word)
