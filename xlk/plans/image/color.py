@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from xlk import dtypes
 from xlk.codegen import expression as ex
@@ -98,6 +98,8 @@ def _to_gray(rgb: Colour, dtype: DType) -> Colour:
 
 
 def _to_hsv(rgb: Colour, dtype: DType) -> Colour:
+    value: Expression
+    spread: Expression
     if dtype == uint8:
         value = ex.Node("xlk_maximum_uchar(xlk_maximum_uchar({0}, {1}), {2})", (*rgb,), dtype)
         least = ex.Node("xlk_minimum_uchar(xlk_minimum_uchar({0}, {1}), {2})", (*rgb,), dtype)
@@ -156,13 +158,13 @@ def _lab_range(dtype: DType) -> tuple[float, float]:
     return (2.55, 128) if dtype == uint8 else (1, 0)
 
 
-_FROM_RGB = {
+_FROM_RGB: dict[str, Callable[[Colour, DType], Colour]] = {
     "gray": _to_gray,
     "hsv": _to_hsv,
     "lab": _to_lab,
     "xyz": lambda rgb, dtype: _product(_TO_XYZ, rgb, dtype),
 }
-_TO_RGB = {
+_TO_RGB: dict[str, Callable[[Colour, DType], Colour]] = {
     "gray": lambda gray, dtype: gray * 3,
     "hsv": _from_hsv,
     "lab": _from_lab,
