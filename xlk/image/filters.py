@@ -137,7 +137,7 @@ def _sigmas(sigma: Any, size: Shape | None) -> tuple[float, ...]:
 
 
 def _window(size: Size, shape: str, iterations: int) -> tuple[Hashable, ...]:
-    if not is_one_int(iterations):
+    if not hasattr(iterations, "__index__"):
         raise TypeError(f"iterations must be an int, not {iterations!r}")
     if iterations < 0:
         raise ValueError(f"iterations must be 0 or more, not {iterations}")
