@@ -259,7 +259,7 @@ def _operand(x: Any, device: Device, beside: Sequence[Any]) -> Any:
 
 def as_tensor(x: TensorLike, device: DeviceLike = None) -> Tensor:
     """`x` itself if it is a Tensor, wherever it lives; otherwise an upload to `device`."""
-    return x if isinstance(x, Tensor) else upload(host_array(x), get_device(device))
+    return x if isinstance(x, Tensor) else _upload_beside(x, get_device(device), ())
 
 
 def as_tensors(*operands: TensorLike, out: Any = None) -> list[Tensor]:
@@ -272,7 +272,15 @@ def _upload_beside(obj: Any, device: Device, operands: Sequence[Any]) -> Tensor:
     """Python floats keep their precision beside a float64 array."""
     arrays = (x for x in operands if isinstance(x, Tensor | np.ndarray))
     doubles = any(x.dtype == dtypes.float64 for x in arrays)
+    if isinstance(obj, dtypes.Deferred):
+        return holding(obj, host_array(obj.example, doubles=doubles).dtype, device)
     return upload(host_array(obj, doubles=doubles), device)
+
+
+def holding(number: dtypes.Deferred, dtype: DType, device: Device) -> Tensor:
+    """A 0-d tensor of a run-time number."""
+    assign(result := allocate((), dtype, device), number)
+    return result
 
 
 def host_array(obj: Any, dtype: DType | None = None, *, doubles: bool = False) -> HostArray:

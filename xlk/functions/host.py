@@ -34,6 +34,9 @@ def asarray(
         if copy is False:
             raise ValueError("copy=False, but moving data to the device takes a copy")
         where = get_device(device)
+        if isinstance(obj, dtypes.Deferred):
+            own = dispatch.host_array(obj.example).dtype
+            return dispatch.holding(obj, own if dtype is None else dtype, where)
         data = dispatch.host_array(obj, dtype)
         if dtype is None:
             return dispatch.upload(data, where)
