@@ -1,0 +1,140 @@
+"""The Dask example, on loopback."""
+
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+
+import av
+import dask
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster, WorkerPlugin
+
+from tests.support import ROOT, run_python, sample
+
+EXAMPLE = ROOT / "examples" / "distribute.py"
+FRAMES = 45
+
+
+@pytest.fixture(scope="module")
+def distribute():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(EXAMPLE.parent)
+        import distribute
+    return distribute
+
+
+def write_clip(path):
+    """Sliding noise, with B-frames, and with key frames that no segment starts on."""
+    scene = sample((48, 64 + FRAMES, 3), np.uint8)
+    with av.open(str(path), "w") as container:
+        options = {"x264-params": "keyint=11:scenecut=0:bframes=2:b-adapt=0:open-gop=1"}
+        stream = container.add_stream("h264", 25, options, width=64, height=48)
+        for n in range(FRAMES):
+            frame = av.VideoFrame.from_ndarray(scene[:, n : n + 64].copy(), format="rgb24")
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def read(path):
+    with av.open(str(path)) as container:
+        return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
+
+
+@pytest.fixture(scope="module")
+def clip(tmp_path_factory):
+    return write_clip(tmp_path_factory.mktemp("clip") / "in.mp4")
+
+
+@pytest.fixture(scope="module")
+def expected(distribute, clip):
+    look, frames = distribute.make_look(), read(clip)
+    results = np.stack([look(frame).numpy() for frame in frames])
+    assert results.shape == frames.shape and (results != frames).mean() > 0.5
+    return results
+
+
+@pytest.mark.parametrize("name", ["in.mp4", "in.mkv", "in.ts"])
+def test_segments_hold_each_frame_once(distribute, tmp_path, name):
+    path = write_clip(tmp_path / name)
+    job, stamps = distribute.survey(path, lossless=False)
+    for length in (1, 4, FRAMES):
+        segments = distribute.cut(stamps, length)
+        frames = [frame for segment in segments for frame in job.frames(*segment)]
+        np.testing.assert_array_equal(frames, read(path))
+
+
+def test_a_local_cluster(clip, expected, tmp_path):
+    output = tmp_path / "out.mp4"
+    said = run_python(EXAMPLE, clip, "-o", output, "--workers", "2", "--segment", "4", "--lossless")
+    assert f"{FRAMES} frames in 12 segments" in said
+    np.testing.assert_array_equal(read(output), expected)
+    with av.open(str(output)) as container:
+        times = [frame.time for frame in container.decode(video=0)]
+    np.testing.assert_allclose(times, np.arange(FRAMES) / 25)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_a_worker_killed_midway(clip, expected, tmp_path):
+    output, grave = tmp_path / "out.mp4", tmp_path / "grave"
+
+    class Mortal(WorkerPlugin):
+        """The first worker to finish three segments dies before it can hand the third over."""
+
+        finished = 0
+
+        def transition(self, key, start, finish, **details):
+            self.finished += (start, finish) == ("executing", "memory")
+            if self.finished == 3:
+                with suppress(FileExistsError):
+                    grave.touch(exist_ok=False)
+                    os.kill(os.getpid(), signal.SIGKILL)
+
+    cluster = LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+    )
+    with cluster, Client(cluster) as client:
+        client.register_plugin(Mortal())
+        before = set(client.nthreads())
+        options = "--segment", "4", "--lossless", "--scheduler", cluster.scheduler_address
+        run_python(EXAMPLE, clip, "-o", output, *options)
+        assert grave.exists() and len(before - set(client.nthreads())) == 1
+    np.testing.assert_array_equal(read(output), expected)
+
+
+def test_progress_and_the_usual_encoding(distribute, clip, expected, tmp_path, capsys):
+    job, stamps = distribute.survey(clip, lossless=False)
+    pieces = map(job.render, distribute.cut(stamps, 22))
+    assert distribute.join(pieces, tmp_path / "out.mp4", job.rate, FRAMES) == FRAMES
+    assert capsys.readouterr().err.splitlines() == [f"frame {n}/{FRAMES}" for n in (22, 44, 45)]
+    for frame, wanted in zip(read(tmp_path / "out.mp4"), expected, strict=True):
+        assert np.corrcoef(frame.ravel(), wanted.ravel())[0, 1] > 0.8
+
+
+def test_bad_input_is_one_line(distribute, clip, tmp_path, monkeypatch):
+    def error(*arguments):
+        monkeypatch.setattr(sys, "argv", ["distribute.py", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            distribute.video.run(distribute.main)
+        assert "\n" not in stop.value.code
+        return stop.value.code
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "text.mp4").write_text("not a video")
+    assert "no such file" in error("missing.mp4")
+    assert "cannot process text.mp4" in error("text.mp4")
+    assert "time stamps" in error(write_clip(tmp_path / "raw.h264"))
+    assert "it is the input" in error(clip, "-o", clip)
+    assert "cannot write" in error(clip, "-o", "missing/out.mp4")
+    with socket.socket() as closed, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        assert f"cannot reach the scheduler at {address}" in error(clip, "--scheduler", address)
+    assert not (tmp_path / "distributed.mp4").exists()
