@@ -166,3 +166,20 @@ def test_bad_layers(function, arguments, error, message):
 def test_bad_keys(change, message):
     with pytest.raises(ValueError, match=f"chroma_key: .*{message}"):
         image.chroma_key(RGB, **{"key": (0, 255, 0), "tolerance": 0.1, "softness": 0.1, **change})
+
+
+def test_a_chain_fuses_under_jit_and_gives_the_same_bytes():
+    def grade(nv12, back, overlay, matrix, table, tolerance):
+        front = image.from_yuv(nv12, "nv12", matrix="bt709")
+        alpha = image.chroma_key(front, (0, 255, 0), tolerance=tolerance, softness=0.2)
+        mixed = image.over(overlay, image.blend(front, back, alpha))
+        return image.lut(image.transform_color(mixed, matrix), table)
+
+    step = xlk.jit(grade)
+    for seed in range(2):
+        frames = (noise(shape, seed=seed) for shape in ((30, 70), (20, 70, 3), (20, 70, 4)))
+        arguments = (*frames, noise((3, 3), float, seed), np.arange(256) * 1.1, 0.1 + seed / 5)
+        with counting() as counts:
+            fused = step(*arguments)
+        assert_same(fused, grade(*arguments).numpy())
+    assert counts.compiles == 0 and counts.launches <= 4

@@ -51,7 +51,7 @@ def _count(plan: Plan, picture: View, counts: View, length: int) -> None:
     room = min(_LOCAL_COUNTERS, target.local_memory // 4)
     body = kernel.render(
         f"image/histogram_{target.schedule}.cl.j2",
-        x=kernel.input("x", picture, fixed=interleaved(picture), fuses=True),
+        x=kernel.input("x", picture, fixed=interleaved(picture)),
         counts=kernel.output("counts", counts),
         channels=channels,
         sets=ceil_div(_COUNTER_SETS, channels),

@@ -32,9 +32,9 @@ class Pixels:
         self._tables: list[View] = []
 
     def load(self, view: View, dtype: DType | None = None) -> Expression:
-        """A tensor or host scalar that broadcasts to the map, cast to `dtype` if given."""
+        """A tensor or host scalar that broadcasts to the map, read as `dtype` if given."""
         self._loads.append(view.broadcast_to(self.shape))
-        return ex.cast(view.arg(len(self._loads) - 1), view.dtype if dtype is None else dtype)
+        return ex.Arg(len(self._loads) - 1, view.dtype if dtype is None else dtype)
 
     def channels(self, image: View, order: Sequence[int] | None = None) -> list[Expression]:
         return [self.load(image[..., c]) for c in order or range(image.shape[-1])]

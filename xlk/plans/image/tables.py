@@ -113,7 +113,7 @@ def _launch_cube(plan: Plan, picture: View, cube: View, out: View) -> None:
     kernel = plan.kernel()
     body = kernel.render(
         "image/lut3d_cpu.cl.j2",
-        x=kernel.input("x", picture, fixed=interleaved(picture), fuses=True),
+        x=kernel.input("x", picture, fixed=interleaved(picture)),
         cube=kernel.input("cube", cube),
         y=kernel.output("y", out, fixed=interleaved(out)),
         narrow=lambda code: ctype.saturate(code, float32, dtypes.compute_dtype(out.dtype)),
@@ -147,7 +147,9 @@ def _dense(plan: Plan, table: View, dtype: DType) -> View:
     if table.dtype == dtype and table.layout.is_contiguous:
         return table
     dense = plan.scratch(table.shape, dtype)
-    emit_map(plan, narrow(table.arg(0), dtype), [table], dense, name="convert_table")
+    # By way of float32, as a host table goes, so that one on the device rounds alike.
+    entry = narrow(ex.cast(table.arg(0), float32), dtype)
+    emit_map(plan, entry, [table], dense, name="convert_table")
     return dense
 
 
