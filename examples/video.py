@@ -1,4 +1,4 @@
-"""Reading and writing video for the examples, with PyAV. Frames are (H, W, 3) uint8 RGB."""
+"""Reading and writing video for the examples, with PyAV. Frames are (H, W, 3) uint8."""
 
 import importlib.util
 import os
@@ -54,22 +54,25 @@ class Reader:
         self.count = min(filter(None, (self._stream.frames, limit)), default=None)
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        """Frames, all of the size of the first."""
-        size: dict[str, int] = {}
+        return self.frames("rgb24")
+
+    def frames(self, format: str, *, quiet: bool = False, **size: int) -> Iterator[np.ndarray]:
+        """Frames of one `height` and `width`: by default, those of the first."""
         done = 0
         with self._container:
             try:
                 for frame in islice(self._container.decode(self._stream), self._limit):
                     size = size or {"width": frame.width, "height": frame.height}
-                    yield frame.to_ndarray(format="rgb24", **size)
+                    yield frame.to_ndarray(format=format, **size)
                     done += 1
-                    if sys.stderr.isatty() or not done % 50:
+                    if not quiet and (sys.stderr.isatty() or not done % 50):
                         print(f"\rframe {done}/{self.count or '?'}", end="", file=sys.stderr)
             except av.FFmpegError as error:
                 raise VideoError(f"cannot read {self.name}: {_why(error)}") from None
         if not done:
             raise VideoError(f"cannot read {self.name}: it has no frames")
-        print(f"\rframe {done}/{self.count or done}", file=sys.stderr)
+        if not quiet:
+            print(f"\rframe {done}/{self.count or done}", file=sys.stderr)
 
 
 class Writer:
@@ -86,7 +89,7 @@ class Writer:
     def __enter__(self) -> "Writer":
         return self
 
-    def write(self, frame: np.ndarray) -> None:
+    def write(self, frame: np.ndarray, format: str = "rgb24") -> None:
         if self._container is None:
             self._container = av.open(str(self.path), "w", format="mp4")
             # One thread, or the encoder would still be at work while the next frame is timed.
@@ -94,7 +97,7 @@ class Writer:
             self._stream = self._container.add_stream("h264", rate=self._rate, options=options)
             # 4:2:0 needs even sizes.
             self._stream.height, self._stream.width = (n + n % 2 for n in frame.shape[:2])
-        self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
+        self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(frame, format=format)))
 
     def __exit__(self, *details: object) -> None:
         if self._container is not None:

@@ -2,6 +2,7 @@
 
 import os
 import random
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -35,6 +36,9 @@ def view(pick, x):
 
 def operation(pick, x, y, gain, moving):
     axis = pick.randrange(x.ndim) if x.ndim else None
+    with suppress(ValueError):
+        if np.prod(np.broadcast_shapes(x.shape, y.shape)) > 2000:
+            y = x
     integers = [t.astype(xlk.int32) & 15 for t in (x, y)]
 
     def assign():
@@ -83,7 +87,7 @@ def program(seed, length):
                 result = operation(pick, operand(), operand(), gain, moving)
             except (ValueError, TypeError, IndexError, xlk.CompileError):
                 continue  # operands that don't fit are refused alike, and change nothing
-            if result is not None and result.size < 5000:
+            if result is not None and result.size < 2000:
                 values.append(result)
         return [values[-1], operand()]
 

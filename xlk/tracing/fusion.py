@@ -43,11 +43,12 @@ def fuse(trace: Trace, target: Target) -> list[Unit]:
             continue
         places = call.places(plan, trace.temporary)
         for work in reversed(plan.maps):
-            fuser.add_map(_placed(work, places, trace), call if len(plan.maps) == 1 else None)
+            fuser.add_map(placed(work, places, trace), call if len(plan.maps) == 1 else None)
     return fuser.units[::-1]
 
 
-def _placed(work: Map, places: list[View], trace: Trace) -> Map:
+def placed(work: Map, places: list[View], trace: Trace) -> Map:
+    """A map of a call's plan, in the trace's slots and without axes of extent 1."""
     loads = tuple(regions.squeezed(place(view, places)) for view in work.loads)
 
     def settled(value: ex.Expression) -> ex.Expression:

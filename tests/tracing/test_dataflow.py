@@ -1,0 +1,120 @@
+"""Fusion moves no read or write past another, checked on many programs without compiling.
+
+Each element is a hash of how it was computed. The fused steps must leave the hashes that the calls
+leave one by one, and no index of a loop may touch an element that another index writes.
+"""
+
+import os
+
+import numpy as np
+import pytest
+
+import xlk
+from tests.tracing.test_random_programs import arguments, program
+from xlk import dispatch
+from xlk.codegen import expression as ex
+from xlk.tracing.fusion import fuse, placed
+from xlk.tracing.recorder import Recorder
+from xlk.tracing.trace import is_memory, sketch
+from xlk.tracing.weaving import weave
+
+ROOM = 2**40  # elements for each root
+
+
+def mix(label, *parts):
+    total = np.array([hash(label) % 2**64], np.uint64)
+    for part in parts:
+        total = (total ^ part) * np.uint64(0x9E3779B97F4A7C15)
+        total ^= total >> np.uint64(29)
+    return total
+
+
+class Machine:
+    def __init__(self, trace, shifts):
+        self.trace, self.shifts, self.memory = trace, shifts, {}
+
+    def addresses(self, view):
+        start = view.offset + self.shifts.get(view.slot, 0)
+        if is_memory(view):
+            start += self.trace.root(view) * ROOM
+        steps = zip(np.indices(view.shape, sparse=True), view.strides, strict=True)
+        return np.broadcast_to(sum((i * s for i, s in steps), start), view.shape).ravel()
+
+    def read(self, view):
+        at = self.addresses(view)
+        if not is_memory(view):
+            return mix(view.slot, at.astype(np.uint64))
+        return np.array([self.memory.get(each, each) for each in at.tolist()], np.uint64)
+
+    def write(self, view, values):
+        self.memory.update(zip(self.addresses(view).tolist(), values.tolist(), strict=True))
+
+    def map(self, work):
+        def value(x):
+            if isinstance(x, ex.Arg):
+                view = work.loads[x.index]
+                return mix(x.dtype, self.read(view)) if view.scalar else self.read(view)
+            if id(x) not in known:
+                known[id(x)] = x, mix((x.code, x.dtype), *map(value, x.args))
+            return known[id(x)][1]
+
+        known, writer = {}, {}
+        results = [value(ex.cast(x, view.dtype)) for view, x in work.stores]
+        for view, _ in work.stores:
+            for index, at in enumerate(self.addresses(view).tolist()):
+                assert writer.setdefault(at, index) == index
+        for view in filter(is_memory, work.loads):
+            assert all(writer.get(at, i) == i for i, at in enumerate(self.addresses(view).tolist()))
+        for (view, _), result in zip(work.stores, results, strict=True):
+            self.write(view, np.broadcast_to(result, view.size))
+
+    def call(self, call):
+        inputs = [
+            mix(0, self.read(x), np.arange(x.size, dtype=np.uint64)).sum() for x in call.reads
+        ]
+        for view in call.results:
+            self.write(view, mix(call.signature, *inputs, np.arange(view.size, dtype=np.uint64)))
+
+
+def check(seed, length):
+    recorder, (tensors, gain, _) = Recorder(), arguments(seed, 0)
+    moving = recorder.number(np.int64(1), frozenset())
+    with dispatch.recording(recorder):
+        results = program(seed, length)(tensors, gain, moving)
+    shown = [recorder.view(x) for x in (*results, *tensors)]
+    trace, target = recorder.trace, xlk.get_device()._target
+    trace.kept = set(map(trace.root, shown)) & set(trace.temporaries)
+    numbers, shifts = {**trace.constants, moving.slot: moving.example}, {}
+    for slot, function, operands in recorder.sources.computed:
+        numbers[slot] = function(*map(numbers.get, operands))
+    for slot, base, by in recorder.sources.windows:
+        shifts[slot] = shifts.get(base, 0) + numbers[by]
+
+    plain, fused = Machine(trace, shifts), Machine(trace, shifts)
+    for call in trace.calls:
+        plan = sketch(call.signature, target)
+        if plan.launches:
+            plain.call(call)
+        places = call.places(plan, trace.temporary)
+        for work in plan.maps:
+            plain.map(placed(work, places, trace))
+    steps = weave(fuse(trace, target), trace, target)
+    for step in steps:
+        if step.plan:
+            written = {trace.root(x) for x in step.writes if x not in step.call.outs}
+            assert written.isdisjoint(map(trace.root, step.reads))
+        for work in step.before.values():
+            fused.map(work)
+        fused.map(step.work) if step.work else fused.call(step.call)
+        if step.after:
+            fused.map(step.after)
+    for view in shown:
+        np.testing.assert_array_equal(fused.read(view), plain.read(view), f"seed {seed}")
+    return len(trace.calls), len(steps)
+
+
+@pytest.mark.parametrize("length", [6, 25])
+def test_fused_steps_leave_what_the_calls_leave(length):
+    seeds = range(*map(int, os.environ.get("XLK_SEEDS", "60").split()))
+    calls, steps = np.sum([check(seed, length) for seed in seeds], axis=0)
+    assert steps < calls / 3
