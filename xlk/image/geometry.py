@@ -1,1 +1,168 @@
-__all__: list[str] = []
+"""Resizing, warping and remapping, with OpenCV's geometry: pixel centres are whole numbers."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from xlk import dtypes
+from xlk.dispatch import TensorLike, apply, host_array
+from xlk.errors import naming
+from xlk.plans.image.common import BORDERS, choice
+from xlk.plans.image.resize import plan_resize
+from xlk.plans.image.sampler import TAPS
+from xlk.plans.image.warp import check_matrix_shape, plan_remap, plan_warp
+from xlk.plans.window import as_size
+from xlk.tensor import Tensor
+
+__all__ = ["remap", "resize", "warp_affine", "warp_perspective"]
+
+_POINT_MODES = tuple(name for name in TAPS if name != "area")
+
+
+def resize(
+    img: TensorLike,
+    *,
+    height: int,
+    width: int,
+    interpolation: str = "linear",
+    out: Tensor | None = None,
+) -> Tensor:
+    """The image scaled to `height` by `width`.
+
+    `interpolation` is "nearest", "linear", "cubic", "lanczos4" or "area". Only "area" averages
+    all the pixels that it shrinks, so the others alias below about half size.
+    """
+    with naming("resize"):
+        size = as_size("height", height, 0), as_size("width", width, 0)
+        choice("interpolation", interpolation, TAPS)
+    return apply("resize", plan_resize, (img,), (*size, interpolation), out)
+
+
+def warp_affine(
+    img: TensorLike,
+    matrix: TensorLike,
+    *,
+    height: int | None = None,
+    width: int | None = None,
+    interpolation: str = "linear",
+    border: str = "constant",
+    value: TensorLike = 0,
+    inverse: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The image moved by a 2 x 3 matrix, which takes its `(x, y, 1)` to the result's `(x, y)`.
+
+    With `inverse`, the matrix goes from the result to the image. The result is as large as the
+    image unless `height` or `width` says otherwise. `value` is the colour of a constant border:
+    a number, or one for each channel.
+    """
+    return _warp("affine", img, matrix, (height, width), interpolation, border, value, inverse, out)
+
+
+def warp_perspective(
+    img: TensorLike,
+    matrix: TensorLike,
+    *,
+    height: int | None = None,
+    width: int | None = None,
+    interpolation: str = "linear",
+    border: str = "constant",
+    value: TensorLike = 0,
+    inverse: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`warp_affine` for a 3 x 3 homography, which takes `(x, y, 1)` to `(w x', w y', w)`."""
+    size = height, width
+    return _warp("perspective", img, matrix, size, interpolation, border, value, inverse, out)
+
+
+def remap(
+    img: TensorLike,
+    map_x: TensorLike,
+    map_y: TensorLike,
+    *,
+    interpolation: str = "linear",
+    border: str = "constant",
+    value: TensorLike = 0,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The image sampled at column `map_x[y, x]` and row `map_y[y, x]`, for each `(y, x)`.
+
+    A coordinate that is NaN or infinite lies far outside the image.
+    """
+    with naming("remap"):
+        modes = _modes(interpolation, border)
+        operands = img, _narrowed(map_x), _narrowed(map_y), *_values(value)
+    return apply("remap", plan_remap, operands, modes, out)
+
+
+def _warp(
+    kind: str,
+    img: TensorLike,
+    matrix: TensorLike,
+    size: tuple[int | None, int | None],
+    interpolation: str,
+    border: str,
+    value: TensorLike,
+    inverse: bool,
+    out: Tensor | None,
+) -> Tensor:
+    name = f"warp_{kind}"
+    with naming(name):
+        height = None if size[0] is None else as_size("height", size[0], 0)
+        width = None if size[1] is None else as_size("width", size[1], 0)
+        modes, values = _modes(interpolation, border), _values(value)
+        operands = img, *values, *_matrix(kind, matrix, bool(inverse))
+    parameters = kind, (height, width), bool(inverse), *modes, len(values)
+    return apply(name, plan_warp, operands, parameters, out)
+
+
+def _modes(interpolation: str, border: str) -> tuple[str, str]:
+    return choice("interpolation", interpolation, _POINT_MODES), choice("border", border, BORDERS)
+
+
+def _narrowed(x: TensorLike) -> TensorLike:
+    if isinstance(x, Tensor):
+        return x
+    array = host_array(x)
+    with np.errstate(over="ignore"):
+        return array.astype(dtypes.float32) if array.dtype == dtypes.float64 else array
+
+
+def _values(value: TensorLike) -> list[TensorLike]:
+    """Host numbers go as scalar arguments, which need no upload."""
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _matrix(kind: str, matrix: TensorLike, inverse: bool) -> list[TensorLike]:
+    """A tensor as it is; host data as two floats an entry, which together keep 48 of its bits."""
+    if isinstance(matrix, Tensor):
+        return [matrix]
+    if isinstance(matrix, list | tuple) and all(isinstance(row, list | tuple) for row in matrix):
+        entries: list[Any] = [x for row in matrix for x in row]
+        if len({len(row) for row in matrix}) != 1:
+            raise ValueError(f"the matrix has rows of lengths {[len(row) for row in matrix]}")
+        if not all(isinstance(x, Real) for x in entries):  # some are known only on the device
+            check_matrix_shape(kind, (len(matrix), len(matrix[0])))
+            return [part for x in entries for part in (x, 0.0)]
+    array = host_array(matrix, doubles=True).astype(dtypes.float64)
+    check_matrix_shape(kind, array.shape)
+    if not inverse:
+        _check_invertible(array.tolist())
+    with np.errstate(all="ignore"):
+        high = array.astype(dtypes.float32)
+        parts: list[float] = np.dstack([high, array - high]).ravel().tolist()
+    return parts
+
+
+def _check_invertible(rows: list[list[float]]) -> None:
+    (a, b, c), (d, e, f), (g, h, i) = [*rows, [0.0, 0.0, 1.0]][:3]
+    terms = a * e * i, b * f * g, c * d * h, -c * e * g, -b * d * i, -a * f * h
+    # What is left after cancelling this far is the entries' own rounding.
+    if abs(sum(terms)) <= 2.0**-48 * sum(map(abs, terms)) < math.inf:
+        raise ValueError(f"the matrix is singular: {rows}")
