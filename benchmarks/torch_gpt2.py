@@ -8,10 +8,8 @@ class TorchGPT2:
     def __init__(self, config, weights):
         self.config = config
         self.w = {name: torch.tensor(array) for name, array in weights.items()}
-        # One row times [out, in] streams the weights in order, and is faster than [in, out].
-        for name, weight in self.w.items():
-            if ".c_" in name and weight.ndim == 2:
-                self.w[name] = weight.T.contiguous()
+        # PyTorch multiplies one row by [in, out] faster than by [out, in], so the head is turned.
+        self.head = self.w["wte.weight"].T.contiguous()
         heads = config["n_head"]
         shape = config["n_layer"], 2, 1, heads, config["n_positions"], config["n_embd"] // heads
         self.caches = torch.zeros(shape).unbind()
@@ -21,7 +19,7 @@ class TorchGPT2:
         return F.layer_norm(x, gain.shape, gain, shift, self.config["layer_norm_epsilon"])
 
     def linear(self, x, name):
-        return F.linear(x, self.w[f"{name}.weight"], self.w[f"{name}.bias"])
+        return torch.addmm(self.w[f"{name}.bias"], x, self.w[f"{name}.weight"])
 
     @torch.inference_mode()
     def logits(self, tokens, position=0, only_last=False):
@@ -38,7 +36,7 @@ class TorchGPT2:
             y = self.linear(self.norm(x, f"h.{n}.ln_2"), f"h.{n}.mlp.c_fc")
             x += self.linear(F.gelu(y, approximate="tanh"), f"h.{n}.mlp.c_proj")
         x = x[-1:] if only_last else x
-        return F.linear(self.norm(x, "ln_f"), self.w["wte.weight"]).numpy()
+        return (self.norm(x, "ln_f") @ self.head).numpy()
 
     def generate(self, prompt):
         """The likeliest token, again and again."""

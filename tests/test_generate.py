@@ -91,7 +91,7 @@ def test_a_growing_sequence_compiles_and_allocates_nothing(load, tokens, precisi
 
 
 def test_the_whole_context(gpt2):
-    """A small random model, whose context is no whole number of chunks."""
+    """One block and a small vocabulary, with a context that is no whole number of chunks."""
     from benchmarks.torch_gpt2 import TorchGPT2
 
     config, weights = gpt2.read_files()
