@@ -226,6 +226,18 @@ def test_views(dtype, blur):
     assert_same(out, expected)
 
 
+def test_jit_fuses_into_the_store_and_takes_the_value_afresh():
+    def threshold(mask, value):
+        return gaussian_blur(mask, 2, 9, border="constant", value=value) > 127
+
+    mask, traced = xlk.asarray(sample((21, 75), np.uint8)), xlk.jit(threshold)
+    for value in (0.0, 255.0):
+        with counting() as counts:
+            result = traced(mask, value)
+        assert counts.launches == 1
+        assert_same(result, gaussian_blur(mask, 2, 9, border="constant", value=value).numpy() > 127)
+
+
 def test_in_place_and_into_a_crop():
     image = sample((40, 90), np.uint8)
     tensor, expected = xlk.asarray(image), image.copy()
@@ -267,10 +279,10 @@ IMAGE = np.zeros((8, 9, 3), np.uint8)
         (gaussian_blur, (IMAGE, 1), {"border": "edge"}, ValueError, "border must be.*'edge'"),
         (gaussian_blur, (IMAGE.transpose(2, 0, 1), 1), {}, ValueError, "channels-first"),
         (gaussian_blur, (IMAGE.astype(np.int32), 1), {}, TypeError, "not int32"),
-        (gaussian_blur, (IMAGE, 1), {"value": (1, 2)}, ValueError, r"\(3,\), not \(2,\)"),
+        (gaussian_blur, (IMAGE, 1), {"value": (1, 2)}, ValueError, "3 channels, not 2 numbers"),
         (box_blur, (IMAGE, (3, -1)), {}, ValueError, r"ksize must be odd.*not \(3, -1\)"),
         (box_blur, (IMAGE, (3, 3, 3)), {}, ValueError, r"or \(height, width\)"),
-        (box_blur, (IMAGE, 3), {"value": np.ones((3, 3))}, ValueError, r"not \(3, 3\)"),
+        (box_blur, (IMAGE, 3), {"value": np.ones((3, 3))}, ValueError, r"shape \(3, 3\)"),
         (filter2d, (IMAGE, np.ones((3, 2))), {}, ValueError, r"must be odd.*not \(3, 2\)"),
         (filter2d, (IMAGE, np.ones(3)), {}, ValueError, r"\(height, width\), not \(3,\)"),
         (sep_filter2d, (IMAGE, [1], [1, 1]), {}, ValueError, "kernel_y must be odd"),

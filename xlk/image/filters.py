@@ -7,6 +7,8 @@ import operator
 from collections.abc import Hashable
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from xlk import dtypes
 from xlk.dispatch import TensorLike, apply, host_array
 from xlk.errors import naming
@@ -145,10 +147,9 @@ def _window(size: Size, shape: str, iterations: int) -> tuple[Hashable, ...]:
 
 
 def _values(value: TensorLike) -> tuple[Any, ...]:
-    """A colour given as Python numbers travels as scalars, which need no upload."""
-    if isinstance(value, tuple | list):
-        return tuple(value)
-    return (value if isinstance(value, int | float) else _narrowed(value),)
+    """A colour from the host travels as scalars, which need no upload."""
+    value = value.tolist() if isinstance(value, np.ndarray) and value.ndim < 2 else value
+    return tuple(value) if isinstance(value, tuple | list) else (value,)
 
 
 def _narrowed(weights: TensorLike) -> TensorLike:

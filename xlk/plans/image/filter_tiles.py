@@ -141,7 +141,9 @@ def _launch_cpu(
     band = round_up(ceil_div(height, bands), 2)
     for name, value in {"strip": strip, "strips": strips, "band": band}.items():
         kernel.size(name, value)
-    source, result = kernel.input("x", by_elements(x) or x), kernel.output("y", by_elements(y) or y)
+    # Not `fuses`: work that reads single channels, such as a key, is slower here than in a map.
+    source = kernel.input("x", by_elements(x) or x)
+    result = kernel.output("y", by_elements(y) or y)
     body = kernel.render(
         "image/filter_tiles_cpu.cl.j2",
         arithmetic="image/filter_pairs.cl.j2" if paired else "image/filter_plain.cl.j2",
@@ -162,7 +164,7 @@ def _bands(target: Target, height: int, strips: int, ry: int) -> int:
     cores = target.compute_units
     wanted = min(ceil_div(_TILES_PER_CORE * cores, strips), height // (16 * ry + 8))
     bands = max(wanted, min(ceil_div(cores, strips), height // (2 * ry + 8)), 1)
-    return bands + (bands * strips % 2 if height > 16 * ry + 8 else 0)
+    return bands + (bands * strips % 2 if height > 16 * ry + 8 else 0)  # an even number of tiles
 
 
 def _gpu_tile(target: Target, stencil: Stencil, x: View) -> tuple[int, int] | None:

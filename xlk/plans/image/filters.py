@@ -124,10 +124,12 @@ def _border(plan: Plan, name: str, slot: int) -> Border:
     values, channels = plan.inputs[slot:], image(plan.tensor(0)).shape[2]
     if len(values) == 1 and values[0].ndim == 1:
         values = [values[0][channel] for channel in range(values[0].size)]
-    if len(values) not in (1, channels) or any(value.ndim for value in values):
-        given = (len(values), *values[0].shape) if len(values) != 1 and values else None
-        shape = given or (values[0].shape if values else (0,))
-        raise ValueError(f"value must be a number or have shape ({channels},), not {shape}")
+    shapes = [value.shape for value in values if value.ndim]
+    if shapes or len(values) not in (1, channels):
+        given = f"an array of shape {shapes[0]}" if shapes else f"{len(values)} numbers"
+        raise ValueError(
+            f"value must be one number, or one for each of {channels} channels, not {given}"
+        )
     return Border(name, tuple(values * (channels // len(values))))
 
 
