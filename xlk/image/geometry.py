@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from xlk import dtypes
-from xlk.dispatch import TensorLike, apply, host_array
+from xlk.dispatch import TensorLike, apply, host_array, recorder
 from xlk.errors import naming
 from xlk.plans.image.common import BORDERS, choice
 from xlk.plans.image.resize import plan_resize
@@ -125,8 +124,13 @@ def _modes(interpolation: str, border: str) -> tuple[str, str]:
     return choice("interpolation", interpolation, _POINT_MODES), choice("border", border, BORDERS)
 
 
+def _is_run_time(x: TensorLike) -> bool:
+    """Whether `x` must be passed on unread. A trace reads an array anew at each call."""
+    return isinstance(x, Tensor) or (isinstance(x, np.ndarray) and recorder() is not None)
+
+
 def _narrowed(x: TensorLike) -> TensorLike:
-    if isinstance(x, Tensor):
+    if _is_run_time(x):
         return x
     array = host_array(x)
     with np.errstate(over="ignore"):
@@ -135,29 +139,36 @@ def _narrowed(x: TensorLike) -> TensorLike:
 
 def _values(value: TensorLike) -> list[TensorLike]:
     """Host numbers go as scalar arguments, which need no upload."""
-    value = value.tolist() if isinstance(value, np.ndarray) else value
+    if isinstance(value, np.ndarray) and not _is_run_time(value):
+        value = value.tolist()
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _matrix(kind: str, matrix: TensorLike, inverse: bool) -> list[TensorLike]:
     """A tensor as it is; host data as two floats an entry, which together keep 48 of its bits."""
-    if isinstance(matrix, Tensor):
+    if _is_run_time(matrix):
         return [matrix]
     if isinstance(matrix, list | tuple) and all(isinstance(row, list | tuple) for row in matrix):
         entries: list[Any] = [x for row in matrix for x in row]
         if len({len(row) for row in matrix}) != 1:
             raise ValueError(f"the matrix has rows of lengths {[len(row) for row in matrix]}")
-        if not all(isinstance(x, Real) for x in entries):  # some are known only on the device
+        if any(isinstance(x, Tensor | dtypes.Deferred) for x in entries):
             check_matrix_shape(kind, (len(matrix), len(matrix[0])))
             return [part for x in entries for part in (x, 0.0)]
-    array = host_array(matrix, doubles=True).astype(dtypes.float64)
+    array = matrix if isinstance(matrix, np.ndarray) else host_array(matrix, doubles=True)
+    dtypes.as_dtype(array.dtype)
     check_matrix_shape(kind, array.shape)
+    rows = array.astype(dtypes.float64, copy=False).tolist()
     if not inverse:
-        _check_invertible(array.tolist())
-    with np.errstate(all="ignore"):
-        high = array.astype(dtypes.float32)
-        parts: list[float] = np.dstack([high, array - high]).ravel().tolist()
-    return parts
+        _check_invertible(rows)
+    return [part for row in rows for x in row for part in _split(x)]
+
+
+def _split(x: float) -> tuple[float, float]:
+    """Veltkamp's: the leading 24 bits, and the rest."""
+    scaled = x * (2.0**29 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
 
 
 def _check_invertible(rows: list[list[float]]) -> None:

@@ -147,7 +147,7 @@ def _emit_points(
     body = kernel.render(
         "image/resize_points.cl.j2",
         sampler=sampler,
-        src=kernel.input("src", source, dtype, fixed=dense_axes(source)),
+        src=kernel.input("src", source, dtype, fixed=dense_axes(source), fuses=sparse),
         dst=kernel.output("dst", result, fixed=dense_axes(result)),
         across=across.tables(kernel),
         down=down.tables(kernel),

@@ -70,7 +70,10 @@ def plan_remap(plan: Plan, interpolation: str, border: str) -> None:
 
     def coordinates(kernel: Kernel) -> dict[str, Any]:
         maps = {"map_x": map_x, "map_y": map_y}
-        return {"kind": "maps", "maps": [kernel.input(*x, dtypes.float32) for x in maps.items()]}
+        return {
+            "kind": "maps",
+            "maps": [kernel.input(*x, dtypes.float32, fuses=True) for x in maps.items()],
+        }
 
     _emit(plan, source, result, interpolation, border, fill, coordinates)
 

@@ -1,0 +1,147 @@
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import xlk
+from tests.image.geometry_oracle import FLAGS, assert_near, assert_within_a_level, noise, sampled
+from tests.support import assert_same, counting, device_with, strided
+from xlk.image import resize
+
+# Up, down, both at once, exact ratios, sparse reads, tails, and several tiles in a row.
+SIZES = [
+    ((37, 53), (61, 96)),
+    ((37, 53), (20, 31)),
+    ((37, 53), (50, 17)),
+    ((40, 64), (20, 32)),
+    ((150, 170), (3, 7)),
+    ((5, 2500), (4, 1703)),
+    ((4, 2500), (3, 9)),
+    ((2, 2), (9, 33)),
+    ((9, 11), (2, 2)),
+]
+
+
+def opencv(image, height, width, interpolation):
+    result = cv2.resize(image, (width, height), interpolation=FLAGS[interpolation])
+    return result.reshape(height, width, *image.shape[2:])
+
+
+def exact(image, height, width, interpolation):
+    if interpolation in ("nearest", "area"):
+        return opencv(image.astype(float), height, width, interpolation)
+    y, x = np.mgrid[:height, :width] + 0.5
+    x, y = x * image.shape[1] / width - 0.5, y * image.shape[0] / height - 0.5
+    return sampled(image, x, y, interpolation, "replicate")
+
+
+@pytest.mark.parametrize("interpolation", FLAGS)
+def test_uint8_is_within_a_level_of_opencv(interpolation):
+    for source, (height, width) in SIZES:
+        image = noise(*source, 3, np.uint8)
+        result = resize(image, height=height, width=width, interpolation=interpolation)
+        assert_within_a_level(result, opencv(image, height, width, interpolation))
+
+
+@pytest.mark.parametrize(
+    ("interpolation", "dtype", "channels"),
+    [("linear", "f2", 4), ("cubic", "u2", 2), ("lanczos4", "f4", 1), ("area", "f4", 1)],
+)
+def test_other_dtypes_and_channels(interpolation, dtype, channels):
+    for source, (height, width) in SIZES[:4] + SIZES[5:]:
+        image = noise(*source, channels, dtype)
+        result = resize(image, height=height, width=width, interpolation=interpolation)
+        assert_near(result, exact(image, height, width, interpolation), dtype)
+
+
+@given(st.lists(st.integers(2, 120), min_size=4, max_size=4))
+def test_any_size(extents):
+    image, (height, width) = noise(*extents[:2], 3, np.uint8), extents[2:]
+    for interpolation in ("linear", "area"):
+        result = resize(image, height=height, width=width, interpolation=interpolation)
+        assert_within_a_level(result, opencv(image, height, width, interpolation))
+
+
+def test_nearest_picks_opencv_s_pixels_where_a_ratio_rounds_down():
+    image, differing = noise(2, 130, 3, np.uint8), 0
+    for columns in range(2, 130, 5):
+        for width in range(2, 200, 8):
+            part = image[:, :columns]
+            expected = opencv(part, 2, width, "nearest")
+            assert_same(resize(part, height=2, width=width, interpolation="nearest"), expected)
+            differing += (expected != part[:, np.arange(width) * columns // width]).any()
+    assert differing
+
+
+def test_single_pixels():
+    pixel = np.array([[[9, 200, 255]]], np.uint8)
+    assert_same(
+        resize(pixel, height=5, width=19, interpolation="cubic"), np.tile(pixel, (5, 19, 1))
+    )
+    image = noise(30, 9000, 3, np.uint8)
+    mean = image.mean((0, 1), keepdims=True)
+    assert_near(resize(image, height=1, width=1, interpolation="area"), mean, np.uint8)
+
+
+def test_positions_are_exact_in_a_wide_image():
+    image = noise(2, 7680, 2, np.uint16)
+    result = resize(image, height=3, width=7001, interpolation="cubic")
+    assert_near(result, exact(image, 3, 7001, "cubic"), np.uint16, slack=1e-6)
+
+
+def test_nan_stays_in_its_own_area():
+    image = noise(12, 36, 1, np.float32)[..., 0]
+    image[4, 15] = np.nan
+    expected = image.reshape(4, 3, 12, 3).mean((1, 3))
+    assert_same(resize(image, height=4, width=12, interpolation="area"), expected, atol=1e-6)
+    assert_same(resize(image, height=12, width=36), image)
+
+
+def test_views_and_out():
+    image = noise(37, 53, 3, np.uint8)
+    expected = resize(image, height=20, width=43).numpy()
+    out = strided(np.zeros_like(expected))
+    assert resize(strided(image), height=20, width=43, out=out) is out
+    assert_same(out, expected)
+    canvas = xlk.asarray(image)
+    resize(canvas, height=20, width=43, out=canvas[3:23, 5:48])
+    image[3:23, 5:48] = expected
+    assert_same(canvas, image)
+
+
+@pytest.mark.parametrize("traits", [{"vector_width": 4}, {"vector_width": 16, "max_group": 4}])
+def test_other_devices(traits):
+    image = noise(37, 53, 3, np.uint8)
+    result = resize(xlk.asarray(image, device=device_with(**traits)), height=30, width=77)
+    assert_near(result, exact(image, 30, 77, "linear"), np.uint8)
+
+
+def test_new_sizes_compile_nothing():
+    frame = xlk.asarray(noise(200, 300, 3, np.uint8))
+    resize(frame, height=150, width=200)
+    with counting() as counts:
+        resize(frame[5:90, 7:111], height=333, width=77)
+    assert (counts.compiles, counts.launches) == (0, 2)
+
+
+def test_empty_and_bad_input():
+    image = xlk.asarray(noise(6, 8, 3, np.uint8))
+    assert resize(image, height=0, width=4).shape == (0, 4, 3)
+    for error, text, x, keywords in [
+        (ValueError, "resize: an empty", image[:0], {}),
+        (ValueError, "channels-first", image.transpose(2, 0, 1), {}),
+        (
+            ValueError,
+            "interpolation must be one of.*'bilinear'",
+            image,
+            {"interpolation": "bilinear"},
+        ),
+        (ValueError, "height must be", image, {"height": -1}),
+        (ValueError, "at most 16777216", image, {"width": 2**24 + 1}),
+        (TypeError, "width takes integers", image, {"width": 2.5}),
+        (TypeError, "int32", np.zeros((4, 4), np.int32), {}),
+        (ValueError, "out has shape", image, {"out": image}),
+    ]:
+        with pytest.raises(error, match=text):
+            resize(x, **{"height": 4, "width": 4, **keywords})
