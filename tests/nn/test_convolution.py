@@ -94,6 +94,11 @@ def test_groups(layout):
     check(layout, (36, 1, 3, 3), (9, 21), groups=18, stride=2, padding=1)
 
 
+@pytest.mark.parametrize(("each", "groups"), [(2, 3), (4, 5), (8, 3)])
+def test_groups_narrower_than_a_vector(each, groups):
+    check("NHWC", (each * groups, each, 3, 3), (6, 14), groups=groups, padding=1)
+
+
 @layouts
 def test_large_depthwise_windows(layout):
     window = {"stride": (2, 3), "dilation": (1, 2), "padding": 5}

@@ -1,4 +1,4 @@
-"""Convolutions in which each output channel reads one input channel: too little for a product."""
+"""Convolutions whose groups are too small for a product: one input channel, or a few."""
 
 from __future__ import annotations
 
@@ -21,14 +21,17 @@ _ITEMS_PER_CORE = 16
 
 
 def emit(plan: Plan, problem: Convolution, weight: View) -> None:
-    """`weight` is (group, output, 1, row, column)."""
-    target, kernel = plan.target, plan.kernel()
+    """`weight` is (group, output, input, row, column). Only the CPU's pixels kernel takes several
+    inputs: as many as there are outputs, and a power of two."""
+    target, kernel, inputs = plan.target, plan.kernel(), weight.shape[2]
+    if inputs > 1:
+        problem, weight = problem.with_views(_flatten_groups), _flatten_groups(weight, 0)
     images, height, width, groups, outputs = problem.out.shape
-    lanes = target.lanes(problem.dtype)
+    lanes = max(target.lanes(problem.dtype), inputs)
     render = partial(
         kernel.render,
         **problem.hooks(kernel),
-        w=kernel.input("w", weight[:, :, 0], problem.dtype),
+        w=kernel.input("w", weight, problem.dtype),
         t=compute_type(problem.dtype),
         problem=problem,
         lanes=lanes,
@@ -42,7 +45,8 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
         kernel.launch_groups(body, (ceil_div(threads, target.max_group),), (target.max_group,))
         return
 
-    patch = None if problem.channels_last and groups >= lanes else _patch(problem, lanes)
+    by_pixels = inputs > 1 or (problem.channels_last and groups >= lanes)
+    patch = None if by_pixels else _patch(problem, lanes)
     if patch is None:
         body, steps = render("conv/depthwise_pixels_cpu.cl.j2"), images * height * outputs
     else:
@@ -54,11 +58,19 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
         kernel.size("across", across := ceil_div(width, strip))
         body = render("conv/depthwise_planes_cpu.cl.j2", capacity=_PATCH)
         steps = images * groups * down * across
-    work = problem.out.size * math.prod(weight.shape[3:])
+    work = problem.out.size * math.prod(weight.shape[2:])
     items = max(1, min(steps, work // _MIN_WORK, _ITEMS_PER_CORE * target.compute_units))
     kernel.size("steps", steps)
     kernel.size("run", run := ceil_div(steps, items))
     kernel.launch_items(body, ceil_div(steps, run))
+
+
+def _flatten_groups(view: View, axis: int = 3) -> View:
+    """Each channel as a group of its own, so that a vector can span several true groups."""
+    groups, channels = view.shape[axis : axis + 2]
+    flat = view.reshape((*view.shape[:axis], groups * channels, 1, *view.shape[axis + 2 :]))
+    assert flat is not None
+    return flat
 
 
 def _pitch(columns: Axis, strip: int, lanes: int) -> int:

@@ -61,7 +61,7 @@ def plan_convolution(plan: Plan, filters: Filters, is_packed: bool, fusion: Fusi
     packing = Packing.choose(filters, plan.target)
     if not is_packed:
         weight = _usable(plan, filters, packing, weight)
-    if method == "depthwise":
+    if method in ("depthwise", "narrow"):
         depthwise.emit(plan, problem, weight.permute(map(packing.order.index, range(5))))
     elif method == "winograd":
         winograd.emit(plan, problem, weight)

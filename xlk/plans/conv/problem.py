@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from xlk.codegen.hooks import Operand
 from xlk.codegen.kernel import Epilogue, Kernel
@@ -23,6 +24,12 @@ class Convolution:
     dtype: DType
     epilogue: Epilogue | None
     channels_last: bool
+
+    def with_views(self, change: Callable[[View], View]) -> Convolution:
+        epilogue = self.epilogue
+        if epilogue:
+            epilogue = replace(epilogue, operands=tuple(map(change, epilogue.operands)))
+        return replace(self, x=change(self.x), out=change(self.out), epilogue=epilogue)
 
     def declare(self, kernel: Kernel) -> None:
         """Gives a kernel the geometry as run-time sizes: `in_h`, `stride_w`, `inputs` and so on."""

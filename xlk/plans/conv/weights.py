@@ -14,10 +14,12 @@ from xlk.plans.plan import Plan
 from xlk.plans.window import Window
 from xlk.target import Target
 
-Method: TypeAlias = Literal["product", "winograd", "depthwise"]
+Method: TypeAlias = Literal["product", "winograd", "depthwise", "narrow"]
 
 # With more outputs for each input channel than this, a product's tile is full enough.
 _MAX_MULTIPLIER = 7
+# Groups of these sizes would leave most of a panel empty, but lie evenly in a vector.
+_NARROW_GROUPS = (2, 4, 8)
 # With fewer channels Winograd's transforms cost what they save; more do not fit an item's memory.
 _MIN_WINOGRAD_CHANNELS = 16
 MAX_WINOGRAD_CHANNELS = 2048
@@ -41,6 +43,9 @@ class Filters(NamedTuple):
         _, outputs, inputs, *_ = self.grouped
         if inputs == 1 and outputs <= _MAX_MULTIPLIER:
             return "depthwise"
+        narrow = self.groups > 1 and inputs == outputs and inputs in _NARROW_GROUPS
+        if narrow and self.layout == "NHWC" and target.schedule == "cpu":
+            return "narrow"
         plain = self.window[:3] == ((3, 3), (1, 1), (1, 1))
         deep = min(outputs, inputs) >= _MIN_WINOGRAD_CHANNELS and inputs <= MAX_WINOGRAD_CHANNELS
         return "winograd" if plain and deep and target.schedule == "cpu" else "product"
@@ -58,6 +63,8 @@ class Packing(NamedTuple):
         method, last = filters.method(target), filters.layout == "NHWC"
         if method == "depthwise":
             return Packing((1, 2, 3, 4, 0) if last else (0, 1, 2, 3, 4))
+        if method == "narrow":
+            return Packing((2, 3, 4, 0, 1))
         panels = method == "winograd" or (last and target.schedule == "cpu")
         order = (0, 1, 3, 4, 2) if last and method == "product" else (0, 1, 2, 3, 4)
         return Packing(order, panel_width(target, dtypes.float32) if panels else 0)
