@@ -1,23 +1,39 @@
 import av
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
-from tests.support import ROOT, run_python
+from tests.support import ROOT, counting, run_python
 
 DEMO = ROOT / "examples" / "demo.py"
 
 
-def test_the_sample_clip(tmp_path):
+def test_the_studio_over_the_sample_clip(tmp_path):
     output = run_python(DEMO, "--frames", "6", "-o", tmp_path / "out.mp4")
     assert "6 frames of 1280x720" in output
     assert "99th percentile" in output
     with av.open(str(tmp_path / "out.mp4")) as container:
         assert sum(1 for _ in container.decode(video=0)) == 6
-    before, after = np.split(np.asarray(Image.open(tmp_path / "out.png")), 2, axis=1)
-    corner, centre = np.s_[:40, -40:], np.s_[300:420, 580:700]
-    assert after[corner].mean() < 0.5 * before[corner].mean()
-    assert np.corrcoef(after[centre].ravel(), before[centre].ravel())[0, 1] > 0.8
+    sheet = np.asarray(Image.open(tmp_path / "out.png")).astype(float)
+    subject, background, result = sheet[:360, :640], sheet[360:, :640], sheet[::2, 640::2]
+    robot, screen = np.s_[330:, 380:420], np.s_[200:, :200]
+    assert abs(result[robot] - subject[robot]).mean() < 15
+    assert abs(result[screen] - cv2.GaussianBlur(background, (0, 0), 2)[screen]).mean() < 15
+
+
+def test_the_studio_frame_against_opencv():
+    from benchmarks.groups.studio import Scene
+
+    scene = Scene(720, 1280)
+    for _ in range(3):
+        with counting() as counts:
+            ours = scene.ours()
+        difference = abs(ours.astype(int) - scene.opencv())
+        assert difference.max() <= 5
+        assert difference.mean() < 0.25
+    assert (counts.compiles, counts.allocations) == (0, 0)
+    assert counts.launches <= 10
 
 
 @pytest.mark.parametrize("name", ["missing.mp4", "text.mp4"])

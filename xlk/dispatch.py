@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xlk import dtypes
+from xlk import dtypes, trees
 from xlk.dtypes import DType, DTypeLike, describe_scalar
 from xlk.errors import named, naming
 from xlk.layout import Layout, share_an_element
@@ -272,14 +272,24 @@ def _upload_beside(obj: Any, device: Device, operands: Sequence[Any]) -> Tensor:
     """Python floats keep their precision beside a float64 array."""
     arrays = (x for x in operands if isinstance(x, Tensor | np.ndarray))
     doubles = any(x.dtype == dtypes.float64 for x in arrays)
-    if isinstance(obj, dtypes.Deferred):
-        return holding(obj, host_array(obj.example, doubles=doubles).dtype, device)
+    if has_deferred(obj):
+        return holding(obj, device, doubles=doubles)
     return upload(host_array(obj, doubles=doubles), device)
 
 
-def holding(number: dtypes.Deferred, dtype: DType, device: Device) -> Tensor:
-    """A 0-d tensor of a run-time number."""
-    assign(result := allocate((), dtype, device), number)
+def has_deferred(obj: Any) -> bool:
+    """Whether `obj` is a run-time number of a trace, or nested lists that hold one."""
+    return recorder() is not None and any(isinstance(x, dtypes.Deferred) for x in trees.leaves(obj))
+
+
+def holding(
+    numbers: Any, device: Device, dtype: DType | None = None, *, doubles: bool = False
+) -> Tensor:
+    """A tensor of numbers, some of which are known only at run time."""
+    model = host_array(trees.mapped(lambda x: getattr(x, "example", x), numbers), doubles=doubles)
+    result = allocate(model.shape, model.dtype if dtype is None else dtype, device)
+    for index, number in zip(np.ndindex(model.shape), trees.leaves(numbers), strict=True):
+        assign(result[index], number)
     return result
 
 

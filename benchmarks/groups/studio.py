@@ -51,7 +51,7 @@ class Scene:
 
         place = next(self._turns["OpenCV"]).copy()
         corners = np.float32([[-1, -1], [-1, 513], [513, -1], [513, 513]]) @ place[:, :2].T
-        left, up, across, down = cv2.boundingRect(corners + place[:, 2])
+        left, up, across, down = cv2.boundingRect((corners + place[:, 2]).clip(0, None))
         place[:, 2] -= left, up
         layer = cv2.warpAffine(self.overlay, place, (across, down))
         cover = cv2.cvtColor(cv2.extractChannel(layer, 3), cv2.COLOR_GRAY2BGR)

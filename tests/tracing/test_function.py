@@ -38,7 +38,14 @@ def test_a_float_argument_is_not_frozen_at_its_first_value():
 
 def test_floats_reach_every_kind_of_operand():
     def f(x, g):
-        parts = [x**g, xlk.clip(x, -g, g), xlk.full(12, g), xlk.asarray(g), A * g, (g > 1) * x]
+        parts = [
+            x**g,
+            xlk.clip(x, -g, g),
+            xlk.full(12, g),
+            xlk.asarray([[g], [0]])[0],
+            A * g,
+            (g > 1) * x,
+        ]
         return sum(parts), g * 2
 
     jitted, x = xlk.jit(f), xlk.asarray(abs(A))

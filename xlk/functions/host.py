@@ -34,9 +34,8 @@ def asarray(
         if copy is False:
             raise ValueError("copy=False, but moving data to the device takes a copy")
         where = get_device(device)
-        if isinstance(obj, dtypes.Deferred):
-            own = dispatch.host_array(obj.example).dtype
-            return dispatch.holding(obj, own if dtype is None else dtype, where)
+        if dispatch.has_deferred(obj):
+            return dispatch.holding(obj, where, dtype)
         data = dispatch.host_array(obj, dtype)
         if dtype is None:
             return dispatch.upload(data, where)

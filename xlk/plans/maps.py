@@ -20,6 +20,7 @@ from xlk.plans.plan import Map, Plan
 __all__ = ["MAX_CHANNELS", "Map", "argument_words", "emit", "launch"]
 
 MAX_CHANNELS = 16
+_MAX_WIDENED = 128  # nodes; more would take too long to compile in several vectors each
 
 
 def emit(
@@ -90,12 +91,16 @@ def launch(kernel: Kernel, work: Map, *, rigid: bool = False) -> None:
                 values = chosen
             else:
                 instead[kernel.fuse(case.test, source).load()] = storing(chosen)
-    sizes = (dtypes.compute_dtype(x.dtype).itemsize for x in ex.in_order(*values))
+    statement = storing(values)
+    sizes = [dtypes.compute_dtype(x.dtype).itemsize for x in ex.in_order(*values)]
+    # Bytes are pulled apart fastest 32 pixels at a time, whatever is then done with them.
+    if nest.has_interleaved_bytes() and len(sizes) <= _MAX_WIDENED and not kernel.unbounded:
+        sizes = [1 + (kernel.target.vector_width > 8)]
     moves_bits = len(values) == 1 and type(values[0]) is ex.Arg and not channels
     nest.launch(
-        storing(values),
+        statement,
         instead=instead,
-        element_bytes=max(1 + channels, *sizes),
+        element_bytes=max(sizes),
         copy=outputs[targets[0]] if moves_bits and targets[0].dtype in dtypes.UNSIGNED else None,
     )
 

@@ -108,6 +108,14 @@ class Nest:
         blocks = {math.prod(view.shape[axis + 1 :]) for axis in inner}
         return [a for a in inner if (s := abs(view.strides[a])) <= _SHORT or s in blocks]
 
+    def has_interleaved_bytes(self) -> bool:
+        return any(
+            view.slot >= 0
+            and view.dtype.itemsize == 1
+            and 1 < abs(view.strides[self._long]) <= _SHORT
+            for view in self._views.values()
+        )
+
     def source(self, name: str, view: View, dtype: DType | None = None) -> Source:
         """The hook for a tensor, a host scalar or a `counter`."""
         kernel, own = self.kernel, self[view]
