@@ -27,6 +27,9 @@ SECTIONS = {
     "xlk.functions.products": "Products",
     "xlk.quant": "Quantized weights",
     "xlk.nn": "xlk.nn",
+    "xlk.image": "xlk.image",
+    "xlk.tracing": "Fusion and streams",
+    "xlk.streaming": "Fusion and streams",
     "xlk.functions.custom": "Your own kernels",
     "xlk.functions.interop": "Interop",
     "xlk.runtime": "Devices, caches and memory",
@@ -66,7 +69,7 @@ def members(name: str, cls) -> list[str]:
 
 def page() -> str:
     sections = {title: [] for title in SECTIONS.values()}
-    for prefix, module in (("", xlk), ("random.", xlk.random), ("nn.", xlk.nn)):
+    for prefix, module in (("", xlk), *((f"{x}.", getattr(xlk, x)) for x in ("random", "nn", "image"))):
         names = {}
         for name in sorted(module.__all__):
             if callable(item := getattr(module, name)):

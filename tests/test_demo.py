@@ -43,3 +43,11 @@ def test_an_unreadable_video_is_one_line(tmp_path, name):
     assert output.startswith("error: cannot read")
     assert "\n" not in output
     assert not (tmp_path / "out.mp4").exists()
+
+
+def test_the_look(tmp_path):
+    run_python(ROOT / "examples" / "look.py", "--frames", "6", "-o", tmp_path / "out.mp4")
+    before, after = np.split(np.asarray(Image.open(tmp_path / "out.png")), 2, axis=1)
+    corner, centre = np.s_[:40, -40:], np.s_[300:420, 580:700]
+    assert after[corner].mean() < 0.5 * before[corner].mean()
+    assert np.corrcoef(after[centre].ravel(), before[centre].ravel())[0, 1] > 0.8

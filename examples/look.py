@@ -1,0 +1,96 @@
+"""Gives a video a colour grade, a vignette and a motion trail, and times each frame."""
+
+import argparse
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import video
+from PIL import Image
+
+import xlk
+
+# The channels of a pixel are an array here, so the grade can mix them.
+GRADE = """
+    float luma = (0.2126 * I0[0] + 0.7152 * I0[1] + 0.0722 * I0[2]) / 255;
+    float tint[3] = {0.16, 0.03, -0.16};  // warm highlights, teal shadows
+    for (int c = 0; c < 3; c++) {
+        float colour = mix(luma, I0[c] / 255.0, saturation) + tint[c] * (luma - 0.45);
+        O[c] = 255 * mix(colour, smoothstep(0.0, 1.0, colour), contrast);
+    }
+"""
+VIGNETTE = """
+    float y = 2 * (o0 + 0.5) / height - 1, x = 2 * (o1 + 0.5) / width - 1;
+    O = 1 - 0.8 * smoothstep(0.5, 1.5, sqrt(x * x + y * y));
+"""
+
+
+class Look:
+    """The state that lasts from frame to frame. All of it stays on the device."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        height, width, _ = shape
+        self.frame = xlk.empty(shape, xlk.uint8)
+        self.trail = xlk.zeros(shape)
+        self.vignette = xlk.empty((height, width, 1))
+        xlk.any_wise(VIGNETTE, height=height, width=width, out=self.vignette)
+
+    def __call__(self, frame: np.ndarray, out: np.ndarray) -> np.ndarray:
+        self.frame[...] = frame
+        graded = xlk.any_wise(
+            GRADE, self.frame, saturation=1.25, contrast=0.6, channel_axis=-1, dtype=xlk.float32
+        )
+        # What was bright fades out over a few frames.
+        self.trail *= 0.88
+        xlk.maximum(self.trail, graded, out=self.trail)
+        shown = xlk.any_wise(
+            "O = I0 * I1", self.trail, self.vignette, dtype=xlk.uint8, saturate=True
+        )
+        return shown.numpy(out)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("video", nargs="?", help="a file or a camera; by default, a sample clip")
+    parser.add_argument("-o", "--output", type=Path, default=Path("look.mp4"))
+    parser.add_argument("--frames", type=int, help="stop after this many (or press Ctrl-C)")
+    arguments = parser.parse_args()
+    if arguments.frames is not None and arguments.frames < 1:
+        parser.error("--frames must be at least 1")
+
+    reader = video.Reader(arguments.video, arguments.frames)
+    picture = arguments.output.with_suffix(".png")
+    if picture.resolve() in (Path(reader.name).resolve(), arguments.output.resolve()):
+        raise video.VideoError(f"cannot write {picture}: choose another --output, ending in .mp4")
+    print(f"device: {xlk.get_device().name}")
+    look, seconds = None, []
+    with video.Writer(arguments.output, reader) as writer, suppress(KeyboardInterrupt):
+        for frame in reader:
+            if look is None:
+                start = time.perf_counter()
+                look, result = Look(frame.shape), np.empty(frame.shape, np.uint8)
+                look(np.zeros_like(frame), result)  # compile before the stream starts
+                print(f"warm-up: {time.perf_counter() - start:.2f} s")
+            start = time.perf_counter()
+            with xlk.no_compile():
+                look(frame, result)
+            seconds.append(time.perf_counter() - start)
+            if len(seconds) in (1, (reader.count or 60) // 3):
+                pair = np.hstack([frame, result])
+            writer.write(result)
+    if not seconds:
+        raise KeyboardInterrupt
+
+    Image.fromarray(pair).save(picture)
+    median, worst = np.percentile(seconds, [50, 99]) * 1e3
+    print(
+        f"{len(seconds)} frames of {frame.shape[1]}x{frame.shape[0]}: {median:.2f} ms a frame "
+        f"(median), {worst:.2f} ms (99th percentile), with upload and download, "
+        "without decoding and encoding"
+    )
+    print(f"wrote {arguments.output} and {picture}")
+
+
+if __name__ == "__main__":
+    video.run(main)
