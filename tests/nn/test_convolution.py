@@ -205,6 +205,23 @@ def test_a_layer_is_one_launch_and_new_sizes_compile_nothing(layout, shape, grou
     assert_close(result, expected, layout, tolerance=4e-5)
 
 
+@pytest.mark.parametrize(
+    ("method", "layout"), [("product", "NCHW"), ("winograd", "NHWC"), ("depthwise", "NHWC")]
+)
+def test_jit_adds_a_residual_in_the_same_kernel(method, layout):
+    shape, groups = METHODS[method]
+    x, weight, bias = operands(shape, groups)
+    layer = nn.Conv2d(weight, bias, 1, 1, 1, groups, layout=layout)
+    expected = oracle(x, weight, bias, 1, 1, 1, groups)
+    residual = sample(expected.shape, seed=3)
+    tensors = [xlk.asarray(arranged(array, layout)) for array in (x, residual)]
+    block = xlk.jit(lambda x, residual: nn.relu(layer(x) + residual))
+    with counting() as counts:
+        result = block(*tensors)
+    assert counts.launches == 1
+    assert_close(result, np.maximum(expected + residual, 0), layout)
+
+
 def test_an_activation_that_is_not_elementwise_sees_the_whole_result():
     x, weight, bias = operands(*METHODS["product"])
     out = xlk.empty((2, 20, 10, 13))

@@ -93,10 +93,11 @@ class Packing(NamedTuple):
             yield plain[:, -left:].permute((0, 2, 3, 4, 1)), packed[:, whole, ..., :left]
 
     def emit(self, plan: Plan, filters: Filters, weight: View, packed: View) -> None:
+        """The copies are rigid, so that the many shapes of a network's weights share programs."""
         if self.width and filters.grouped[1] % self.width:
-            emit_constant(plan, 0, packed[:, -1])
+            emit_constant(plan, 0, packed[:, -1].as_bits())
         for source, destination in self.pieces(filters, weight, packed):
-            emit_copy(plan, source, destination, name="pack")
+            emit_copy(plan, source, destination, name="pack", rigid=True)
 
 
 def split_axis(view: View, axis: int, parts: int) -> View:
@@ -115,4 +116,4 @@ def plan_unpack(plan: Plan, filters: Filters) -> None:
     packed, packing = plan.tensor(0), Packing.choose(filters, plan.target)
     weight = plan.output(filters.shape, packed.dtype)
     for destination, source in packing.pieces(filters, weight, packed):
-        emit_copy(plan, source, destination, name="unpack")
+        emit_copy(plan, source, destination, name="pack", rigid=True)
