@@ -28,11 +28,20 @@ def opencv(image, height, width, interpolation):
     return result.reshape(height, width, *image.shape[2:])
 
 
+def shares(inputs, outputs):
+    """How much of each output pixel each input covers. OpenCV drops those below a thousandth."""
+    edges = np.arange(outputs + 1)[:, None] * inputs / outputs
+    return np.diff((edges - np.arange(inputs)).clip(0, 1), axis=0) * outputs / inputs
+
+
 def exact(image, height, width, interpolation):
+    rows, columns, _ = image.shape
+    if interpolation == "area" and height <= rows and width <= columns:
+        return shares(columns, width) @ np.tensordot(shares(rows, height), image, 1)
     if interpolation in ("nearest", "area"):
         return opencv(image.astype(float), height, width, interpolation)
     y, x = np.mgrid[:height, :width] + 0.5
-    x, y = x * image.shape[1] / width - 0.5, y * image.shape[0] / height - 0.5
+    x, y = x * columns / width - 0.5, y * rows / height - 0.5
     return sampled(image, x, y, interpolation, "replicate")
 
 

@@ -57,9 +57,12 @@ def test_each_sampler_against_the_definition(interpolation, border, dtype, chann
 
 
 def test_nearest_rounds_halves_as_opencv_does():
-    image, shift = noise(9, 300, 1, np.uint8)[..., 0], np.array([[1, 0, 2.5], [0, 1, -0.5]])
+    image, shift = noise(9, 300, 1, np.uint16)[..., 0], np.array([[1, 0, 2.5], [0, 1, -0.5]])
     expected = cv2.warpAffine(image, shift, (300, 9), flags=cv2.INTER_NEAREST)
     assert_same(warp_affine(image, shift, interpolation="nearest"), expected)
+    shift = np.vstack([shift, [0, 0, 1]])
+    expected = cv2.warpPerspective(image, shift, (300, 9), flags=cv2.INTER_NEAREST)
+    assert_same(warp_perspective(image, shift, interpolation="nearest"), expected)
 
 
 @given(st.floats(0, 360), st.floats(0.1, 9), st.floats(-60, 300), st.floats(-40, 70))
@@ -74,7 +77,7 @@ def test_an_overlay_is_whole_wherever_it_lands(angle, scale, x, y):
 @pytest.mark.parametrize("scale", [1, -1, 1e-20, 1e20])
 def test_both_sides_of_a_horizon_at_any_scale(scale):
     image = noise(45, 90, 4, np.uint8)
-    for depth in ([0.013, 0.004, -1], [0, 0.031, -1]):
+    for depth in ([0.01317, 0.00431, -1], [0, 0.031, -1]):
         inverse = np.array([[0.5, 0.3, -45], [0.1, 0.6, -22], depth])
         matrix = np.linalg.inv(inverse)
         expected = sampled(image, *coordinates(matrix, 70, 200))
