@@ -69,7 +69,10 @@ def members(name: str, cls) -> list[str]:
 
 def page() -> str:
     sections = {title: [] for title in SECTIONS.values()}
-    for prefix, module in (("", xlk), *((f"{x}.", getattr(xlk, x)) for x in ("random", "nn", "image"))):
+    for prefix, module in (
+        ("", xlk),
+        *((f"{x}.", getattr(xlk, x)) for x in ("random", "nn", "image")),
+    ):
         names = {}
         for name in sorted(module.__all__):
             if callable(item := getattr(module, name)):

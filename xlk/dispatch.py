@@ -63,6 +63,9 @@ class Recorder(ABC):
     def upload(self, array: HostArray, layout: Layout, device: Device) -> Tensor: ...
 
     @abstractmethod
+    def derive(self, copy: HostArray, original: HostArray) -> None: ...
+
+    @abstractmethod
     def compute(self, function: Callable[..., Any], values: Sequence[Any]) -> Any: ...
 
     @abstractmethod
@@ -401,9 +404,17 @@ def holdable(array: HostArray, dtype: DType, device: Device) -> HostArray:
     if array.dtype == dtypes.float64 != dtype and (
         dtype == dtypes.float32 or not device._target.fp64
     ):
-        with np.errstate(over="ignore"):
-            return array.astype(dtypes.float32)
+        return as_float32(array)
     return array
+
+
+def as_float32(array: HostArray) -> HostArray:
+    """A trace that uploads the result converts `array` again at each replay."""
+    with np.errstate(over="ignore"):
+        result = array.astype(dtypes.float32, copy=False)
+    if (active := recorder()) is not None and result is not array:
+        active.derive(result, array)
+    return result
 
 
 def on_device(array: HostArray, device: Device) -> HostArray:

@@ -85,6 +85,32 @@ def test_a_closed_over_tensor_or_array_does_not_go_stale():
     assert_same(f()[0], (A - 1) * 2)
 
 
+def test_host_matrices_are_read_at_each_call_however_deep_they_lie():
+    image, traces = sample((9, 11, 3), np.uint8), []
+    state = {"grade": np.eye(3), "move": np.eye(2, 3)}
+
+    def f(x, gain):
+        traces.append(1)
+        x = xlk.image.transform_color(xlk.image.warp_affine(x, state["move"]), state["grade"])
+        return xlk.image.transform_color(x, [[gain, 0, 0], [0, 1, 0], [0, 0, 1]])
+
+    jitted = xlk.jit(f)
+    assert_same(jitted(image, 1.0), image)
+    state["grade"][...], state["move"][0, 2] = np.eye(3)[::-1], 2
+    expected = np.pad(image[:, :-2, ::-1], [(0, 0), (2, 0), (0, 0)]) * np.uint8([0, 1, 1])
+    assert_same(jitted(image, 0.0), expected)
+    assert len(traces) == 1
+
+
+def test_a_global_that_only_shares_an_attributes_name_does_not_retrace(monkeypatch):
+    traces = []
+    f = xlk.jit(lambda x: traces.append(1) or x.T * 2.0)
+    for value in range(3):
+        monkeypatch.setitem(globals(), "T", value)
+        f(A)
+    assert len(traces) == 1
+
+
 def test_a_rebound_global_retraces_through_a_nested_function(monkeypatch):
     inner = xlk.jit(lambda x: x * GAIN)
     outer = xlk.jit(lambda x: inner(x))
@@ -139,6 +165,7 @@ def test_random_numbers_do_not_repeat():
 
 def test_a_moving_window_is_read_and_written_without_retracing():
     def f(ring, at):
+        xlk.narrow(xlk.narrow(ring + 1, 0, at, 4), 0, at % 2, 2)  # never used
         xlk.narrow(ring, 0, at % 8, 4)[...] = xlk.narrow(ring, 0, at + 1, 4) * 2.0
 
     (jitted, traces), ring, expected = traced(f), xlk.asarray(A), A.copy()

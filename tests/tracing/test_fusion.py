@@ -113,6 +113,23 @@ def test_other_producers_take_work_into_their_stores():
         assert fused == plain_launches(produce, x)
 
 
+def test_a_kernel_that_reads_its_output_back_stays_apart():
+    text = '{{ y.store("0", value="3") }}; {{ y.store("0", value=y.load("0") ~ " + 1") }};'
+    four = xlk.kernel(text, outputs=["y"])
+    assert launches(lambda: four(shape=1) * 2.0, reference=lambda: np.float32([8])) == 2
+
+
+def test_a_small_resize_decodes_and_normalises_in_its_own_kernel():
+    def f(frame, scale):
+        rgb = xlk.image.from_yuv(frame, "nv12", matrix="bt709", to="rgb")
+        return (xlk.image.resize(rgb, height=7, width=9) * scale).transpose(2, 0, 1).copy()
+
+    alone = plain_launches(
+        lambda x: xlk.image.resize(x, height=7, width=9), tensor((60, 80, 3), np.uint8)
+    )
+    assert launches(f, tensor((90, 80), np.uint8), tensor(3)) == alone
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_reduction_takes_work_into_its_loads_and_its_store(axis):
     def f(x, mean):

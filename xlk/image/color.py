@@ -3,28 +3,16 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
 
-import numpy as np
-
-from xlk import dtypes
-from xlk.dispatch import TensorLike, apply, host_array
+from xlk.dispatch import TensorLike, apply
 from xlk.errors import naming
+from xlk.image.operands import narrowed
 from xlk.plans.image.color import plan_convert_color, plan_transform_color
 from xlk.plans.image.histogram import plan_histogram
 from xlk.plans.image.tables import plan_lut, plan_lut3d
 from xlk.tensor import Tensor
 
 __all__ = ["convert_color", "histogram", "lut", "lut3d", "transform_color"]
-
-
-def _narrowed(name: str, x: TensorLike) -> Any:
-    """A Tensor, a scalar or a host array that needs no float64 on the device."""
-    if isinstance(x, Tensor) or dtypes.describe_scalar(x):
-        return x
-    with naming(name), np.errstate(over="ignore"):
-        array = host_array(x)
-        return array.astype(dtypes.float32) if array.dtype == dtypes.float64 else array
 
 
 def convert_color(
@@ -37,28 +25,31 @@ def convert_color(
     return apply("convert_color", plan_convert_color, (img,), (source, target), out)
 
 
+@naming("transform_color")
 def transform_color(img: TensorLike, matrix: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """`matrix @ pixel` for a C x C matrix. A further column is added, in the image's own range."""
-    operands = (img, _narrowed("transform_color", matrix))
+    operands = (img, narrowed(matrix))
     return apply("transform_color", plan_transform_color, operands, (), out)
 
 
+@naming("lut")
 def lut(img: TensorLike, table: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """Replaces each sample by its entry in `table`, which is `(N,)`, or `(N, C)` by channel.
 
     An integer image needs an entry for each level. For a float image the entries span 0 to 1 and
     are interpolated. The result has the image's dtype, and the entries are in its range.
     """
-    table = _narrowed("lut", table)
+    table = narrowed(table)
     return apply("lut", plan_lut, (img, table, *getattr(table, "shape", ())[:1]), (), out)
 
 
+@naming("lut3d")
 def lut3d(img: TensorLike, cube: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """Interpolates `cube[c0, c1, c2]` trilinearly. Each axis spans the range of a channel.
 
     The cube is `(N0, N1, N2, 3)`, with colours in the image's range. A fourth channel is kept.
     """
-    cube = _narrowed("lut3d", cube)
+    cube = narrowed(cube)
     return apply("lut3d", plan_lut3d, (img, cube, *getattr(cube, "shape", ())[:3]), (), out)
 
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from xlk.dispatch import TensorLike, apply
-from xlk.image.color import _narrowed
+from xlk.errors import naming
+from xlk.image.operands import narrowed
 from xlk.plans.image.compositing import plan_blend, plan_chroma_key, plan_over
 from xlk.tensor import Tensor
 
 __all__ = ["blend", "chroma_key", "over"]
 
 
+@naming("blend")
 def blend(
     foreground: TensorLike, background: TensorLike, alpha: TensorLike, *, out: Tensor | None = None
 ) -> Tensor:
@@ -20,7 +22,7 @@ def blend(
     """
     if type(alpha) is int and alpha not in (0, 1):
         raise ValueError(f"blend: a Python number as alpha runs from 0 to 1, but got {alpha}")
-    return apply("blend", plan_blend, (foreground, background, _narrowed("blend", alpha)), (), out)
+    return apply("blend", plan_blend, (foreground, background, narrowed(alpha)), (), out)
 
 
 def over(
@@ -37,6 +39,7 @@ def over(
     return apply("over", plan_over, (overlay, background), (bool(premultiplied),), out)
 
 
+@naming("chroma_key")
 def chroma_key(
     img: TensorLike,
     key: TensorLike,
@@ -54,5 +57,5 @@ def chroma_key(
     for name, value in (("tolerance", tolerance), ("softness", softness)):
         if type(value) in (int, float) and not value >= 0:
             raise ValueError(f"chroma_key: {name} must be 0 or more, not {value}")
-    colour = key if isinstance(key, tuple | list) else (_narrowed("chroma_key", key),)
+    colour = key if isinstance(key, tuple | list) else (narrowed(key),)
     return apply("chroma_key", plan_chroma_key, (img, tolerance, softness, *colour), (source,), out)

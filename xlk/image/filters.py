@@ -7,11 +7,9 @@ import operator
 from collections.abc import Hashable
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from xlk import dtypes
-from xlk.dispatch import TensorLike, apply, host_array
+from xlk.dispatch import TensorLike, apply
 from xlk.errors import naming
+from xlk.image.operands import colour, narrowed
 from xlk.layout import Shape, is_one_int
 from xlk.plans.image import filters as plans
 from xlk.plans.image.common import BORDERS, choice
@@ -39,7 +37,7 @@ def gaussian_blur(
     with naming("gaussian_blur"):
         size = None if ksize is None else _size("ksize", ksize)
         parameters = _sigmas(sigma, size), size, choice("border", border, BORDERS)
-        operands = img, *_values(value)
+        operands = img, *colour(value)
     return apply("gaussian_blur", plans.plan_gaussian, operands, parameters, out)
 
 
@@ -54,7 +52,7 @@ def box_blur(
     """The mean of the `ksize` pixels around each. A larger box takes no longer."""
     with naming("box_blur"):
         parameters = _size("ksize", ksize), choice("border", border, BORDERS)
-        operands = img, *_values(value)
+        operands = img, *colour(value)
     return apply("box_blur", plans.plan_box, operands, parameters, out)
 
 
@@ -68,7 +66,7 @@ def filter2d(
 ) -> Tensor:
     """Correlates each channel with `kernel`, (height, width), centred on the pixel."""
     with naming("filter2d"):
-        operands = img, _narrowed(kernel), *_values(value)
+        operands = img, narrowed(kernel, integers_too=True), *colour(value)
         parameters = (choice("border", border, BORDERS),)
     return apply("filter2d", plans.plan_dense, operands, parameters, out)
 
@@ -84,7 +82,12 @@ def sep_filter2d(
 ) -> Tensor:
     """Correlates each row with `kernel_x` and each column with `kernel_y`, and rounds once."""
     with naming("sep_filter2d"):
-        operands = img, _narrowed(kernel_x), _narrowed(kernel_y), *_values(value)
+        operands = (
+            img,
+            narrowed(kernel_x, integers_too=True),
+            narrowed(kernel_y, integers_too=True),
+            *colour(value),
+        )
         parameters = (choice("border", border, BORDERS),)
     return apply("sep_filter2d", plans.plan_separable, operands, parameters, out)
 
@@ -144,16 +147,3 @@ def _window(size: Size, shape: str, iterations: int) -> tuple[Hashable, ...]:
     if iterations < 0:
         raise ValueError(f"iterations must be 0 or more, not {iterations}")
     return _size("size", size), choice("shape", shape, plans.SHAPES), operator.index(iterations)
-
-
-def _values(value: TensorLike) -> tuple[Any, ...]:
-    """A colour from the host travels as scalars, which need no upload."""
-    value = value.tolist() if isinstance(value, np.ndarray) and value.ndim < 2 else value
-    return tuple(value) if isinstance(value, tuple | list) else (value,)
-
-
-def _narrowed(weights: TensorLike) -> TensorLike:
-    """Host data as float32, so that no device needs float64 and every dtype shares a kernel."""
-    if isinstance(weights, Tensor):
-        return weights
-    return host_array(weights).astype(dtypes.float32)

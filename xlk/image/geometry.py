@@ -10,6 +10,7 @@ import numpy as np
 from xlk import dtypes
 from xlk.dispatch import TensorLike, apply, host_array, recorder
 from xlk.errors import naming
+from xlk.image.operands import colour, narrowed
 from xlk.plans.image.common import BORDERS, choice
 from xlk.plans.image.resize import plan_resize
 from xlk.plans.image.sampler import TAPS
@@ -95,7 +96,7 @@ def remap(
     """
     with naming("remap"):
         modes = _modes(interpolation, border)
-        operands = img, _narrowed(map_x), _narrowed(map_y), *_values(value)
+        operands = img, narrowed(map_x), narrowed(map_y), *colour(value)
     return apply("remap", plan_remap, operands, modes, out)
 
 
@@ -114,7 +115,7 @@ def _warp(
     with naming(name):
         height = None if size[0] is None else as_size("height", size[0], 0)
         width = None if size[1] is None else as_size("width", size[1], 0)
-        modes, values = _modes(interpolation, border), _values(value)
+        modes, values = _modes(interpolation, border), colour(value)
         operands = img, *values, *_matrix(kind, matrix, bool(inverse))
     parameters = kind, (height, width), bool(inverse), *modes, len(values)
     return apply(name, plan_warp, operands, parameters, out)
@@ -127,21 +128,6 @@ def _modes(interpolation: str, border: str) -> tuple[str, str]:
 def _is_run_time(x: TensorLike) -> bool:
     """Whether `x` must be passed on unread. A trace reads an array anew at each call."""
     return isinstance(x, Tensor) or (isinstance(x, np.ndarray) and recorder() is not None)
-
-
-def _narrowed(x: TensorLike) -> TensorLike:
-    if _is_run_time(x):
-        return x
-    array = host_array(x)
-    with np.errstate(over="ignore"):
-        return array.astype(dtypes.float32) if array.dtype == dtypes.float64 else array
-
-
-def _values(value: TensorLike) -> list[TensorLike]:
-    """Host numbers go as scalar arguments, which need no upload."""
-    if isinstance(value, np.ndarray) and not _is_run_time(value):
-        value = value.tolist()
-    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _matrix(kind: str, matrix: TensorLike, inverse: bool) -> list[TensorLike]:

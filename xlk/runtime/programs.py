@@ -85,8 +85,10 @@ def build_together(device: Device, launches: Sequence[Launch]) -> None:
 
     A user's text stays in a program of its own, where its macros and overloads reach nothing else.
     """
+    names = {x.source: x.name for x in launches if x.explain is None}
+    if all(_remembered(device, source) is not None for source in names):
+        return  # without waiting for another thread's build
     with _build_lock:
-        names = {x.source: x.name for x in launches if x.explain is None}
         missing = [
             source
             for source in names

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import inspect
 import types
@@ -18,11 +19,15 @@ _PLAIN = (int, float, str, bytes, np.generic)
 
 class Guards:
     def __init__(self) -> None:
+        self._watched: list[Any] = []
         self._values: list[tuple[Callable[[], Any], Any, str]] = []
         self._arrays: list[tuple[HostArray, bytes, str]] = []
 
     def watch(self, function: Any) -> None:
         """Takes the present values of a function's closure, globals and attributes of `self`."""
+        if any(function is other for other in self._watched):
+            return
+        self._watched.append(function)
         for name, read in _variables(function):
             self._values.append((read, value := read(), name))
             if isinstance(value, np.ndarray):
@@ -71,21 +76,37 @@ def _variables(function: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
         function, stop=lambda f: not inspect.isfunction(vars(f)["__wrapped__"])
     )
     code = function.__code__
-    names = _names(code)
+    own = code.co_varnames[0] if instance is not _UNSET and code.co_varnames else "self"
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         yield name, functools.partial(_contents, cell)
-        if name == "self":
+        if name == own:
             instance = _contents(cell)
-    for name in names:
-        if name in function.__globals__:
-            yield name, functools.partial(function.__globals__.get, name, _UNSET)
-        if instance is not _UNSET and _is_data(instance, name):
+    global_names, attributes = _names(code, own)
+    for name in sorted(global_names & function.__globals__.keys()):
+        yield name, functools.partial(function.__globals__.get, name, _UNSET)
+    for name in sorted(attributes) if instance is not _UNSET else ():
+        if _is_data(instance, name):
             yield f"self.{name}", functools.partial(getattr, instance, name, _UNSET)
 
 
-def _names(code: types.CodeType) -> list[str]:
-    inner = (_names(x) for x in code.co_consts if isinstance(x, types.CodeType))
-    return sorted(set(code.co_names).union(*inner))
+def _names(code: types.CodeType, own: str) -> tuple[set[str], set[str]]:
+    """The globals that the code reads, and the attributes that it reads from the variable `own`."""
+    global_names: set[str] = set()
+    attributes: set[str] = set()
+    last = None  # the variable that is on top of the stack
+    for step in dis.get_instructions(code):
+        if step.opname == "LOAD_GLOBAL":
+            global_names.add(step.argval)
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and last == own:
+            attributes.add(step.argval)
+        elif isinstance(step.argval, types.CodeType):
+            inner = _names(step.argval, own)
+            global_names, attributes = global_names | inner[0], attributes | inner[1]
+        if "LOAD_FAST" in step.opname or step.opname == "LOAD_DEREF":
+            last = step.argval[-1] if isinstance(step.argval, tuple) else step.argval
+        elif step.opname not in ("COPY", "DUP_TOP", "EXTENDED_ARG"):
+            last = None
+    return global_names, attributes
 
 
 def _contents(cell: types.CellType) -> Any:
@@ -100,4 +121,4 @@ def _is_data(instance: Any, name: str) -> bool:
     found = inspect.getattr_static(instance, name, _UNSET)
     if name in getattr(instance, "__dict__", ()) or inspect.ismemberdescriptor(found):
         return True
-    return found is not _UNSET and not hasattr(found, "__get__")
+    return not hasattr(found, "__get__")

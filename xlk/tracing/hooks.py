@@ -98,7 +98,7 @@ class _WovenKernel(Kernel):
     def leaf(self, leaf: ex.Arg, loads: Sequence[View], tables: Sequence[View]) -> Source:
         view = (tables if isinstance(leaf, ex.Table) else loads)[leaf.index]
         if (key := (view, leaf.dtype, type(leaf))) not in self._sources:
-            name, own = f"fused{len(self._sources)}", _own(view)
+            name, own = f"xlk_fused{len(self._sources)}", _own(view)
             if isinstance(leaf, ex.Table):
                 self._sources[key] = self.table(name, own)
             elif view.slot < 0:
@@ -229,7 +229,7 @@ class _Forwarded(_Unstored):
             raise Unfusable
         self._indexing, (target, *loads) = indexing, indexing.views
         self._target = kernel.output(
-            f"{self.name}_fused", _own(target), fixed=_short_strides(target)
+            f"xlk_into_{self.name}", _own(target), fixed=_short_strides(target)
         )
 
         def leaf(x: ex.Arg) -> ex.Expression:  # the template's value, rounded as a store would

@@ -11,6 +11,7 @@ import numpy as np
 
 from xlk import dispatch, trees
 from xlk.dispatch import HostArray, on_device
+from xlk.dtypes import DType
 from xlk.layout import Layout
 from xlk.runtime import op_cache
 from xlk.runtime.device import Device
@@ -90,18 +91,22 @@ class Program:
         ]
         self._inputs = [at[slot] for slot in self._inputs]
         self._computed = [(at[s], f, [at[x] for x in args]) for s, f, args in sources.computed]
-        self._windows = [(at[s], at[base], at[by]) for s, base, by in sources.windows if base in at]
+        self._windows = [
+            (at[slot], at[base], at[by])
+            for slot, base, by in sources.windows
+            if trace.roots[slot] in at
+        ]
 
-        self._uploads: list[tuple[int, HostArray]] = []
+        self._uploads: list[tuple[int, HostArray, DType]] = []
         for slot, upload in sources.uploads.items():
-            array = upload.array()
-            if array is not None and array.tobytes() == upload.first.tobytes():
-                self._uploads.append((at[slot], array))
-            elif slot in written or slot in shown_roots:
-                self._uploads.append((at[slot], upload.first))
+            array, first = upload.array(), upload.first
+            if array is not None and _as(first.dtype, array).tobytes() == first.tobytes():
+                self._uploads.append((at[slot], array, first.dtype))
+            elif trace.roots[slot] in written | shown_roots:
+                self._uploads.append((at[slot], first, first.dtype))
             else:
-                self._template[at[slot]] = dispatch.upload(upload.first, self._device)
-        self.guards.trust([array for _, array in self._uploads])
+                self._template[at[slot]] = dispatch.upload(first, self._device)
+        self.guards.trust([array for _, array, _ in self._uploads])
 
         # An argument may be a tensor that the function closes over, which matters to a write.
         writes = not written <= set(trace.temporaries)
@@ -209,8 +214,8 @@ class Program:
         for slot in self._inputs:
             if isinstance(x := slots[slot], np.ndarray):
                 slots[slot] = dispatch.upload(on_device(x, device), device)
-        for slot, array in self._uploads:
-            slots[slot] = dispatch.upload(array, device)
+        for slot, array, dtype in self._uploads:
+            slots[slot] = dispatch.upload(_as(dtype, array), device)
         take = device._stream.pool.take
         for layout, size in executable.allocations:
             slots.append(wrap(take(size), 0, layout, device))
@@ -238,6 +243,10 @@ class Program:
             if isinstance(tensor, Tensor) and isinstance(storage := tensor._storage, Unplaced):
                 real = slots[self._slots[storage.slot]]
                 tensor._storage, tensor._offset = real._storage, real._offset + tensor._offset
+
+
+def _as(dtype: DType, array: HostArray) -> HostArray:
+    return array if array.dtype == dtype else dispatch.as_float32(array)
 
 
 def _has_slot(x: Any) -> bool:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-import numpy as np
-
 from xlk import dispatch
 from xlk.codegen.view import View
 from xlk.dispatch import HostArray
@@ -53,8 +51,12 @@ class Upload:
     """A host array that the function used. `array` gives it for as long as it may change."""
 
     array: Callable[[], HostArray | None]
-    first: HostArray  # its value when it was used
-    device: Device
+    first: HostArray  # its value when it was used, in the dtype of the upload
+
+    @staticmethod
+    def of(array: HostArray, uploaded: HostArray) -> Upload:
+        # An array that the function made for itself is gone when it returns: a constant.
+        return Upload(weakref.ref(array) if array.base is None else lambda: array, uploaded.copy())
 
 
 @dataclass
@@ -76,6 +78,7 @@ class Recorder(dispatch.Recorder):
         self.storages: weakref.WeakSet[Unplaced] = weakref.WeakSet()
         self._token = object()  # marks this trace's values without keeping it alive
         self._buffers: dict[int, list[int]] = {}  # the slots in each, by its address
+        self._derived: dict[int, tuple[weakref.ref[HostArray], Upload]] = {}
         self._known: dict[object, int] = {}
 
     def tensor(self, layout: Layout, device: Device, slot: int) -> Tensor:
@@ -175,10 +178,14 @@ class Recorder(dispatch.Recorder):
         return self.tensor(layout, device, self.trace.temporary(layout))
 
     def upload(self, array: HostArray, layout: Layout, device: Device) -> Tensor:
-        # An array that the function made for itself is gone when it returns: a constant.
-        source = weakref.ref(array) if array.base is None else lambda: array
-        self.sources.uploads[slot := self.trace.slot()] = Upload(source, np.array(array), device)
+        copy, upload = self._derived.get(id(array), (None, None))
+        if upload is None or copy is None or copy() is not array:
+            upload = Upload.of(array, array)
+        self.sources.uploads[slot := self.trace.slot()] = upload
         return self.tensor(layout, device, slot)
+
+    def derive(self, copy: HostArray, original: HostArray) -> None:
+        self._derived[id(copy)] = weakref.ref(copy), Upload.of(original, copy)
 
     def compute(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
         numbers = [x for x in values if isinstance(x, Number)]

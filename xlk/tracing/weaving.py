@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from xlk.codegen.view import View
+from xlk.errors import CompileError
 from xlk.plans.maps import Map, argument_words
 from xlk.plans.plan import Plan
 from xlk.target import Target
@@ -122,7 +123,7 @@ class _Weaver:
             return False
         try:
             woven.plan = WovenPlan(woven.call, self._target, woven.before, woven.after)
-        except Unfusable:
+        except (Unfusable, CompileError):  # a user's template turns the one into the other
             return False
         source, step = self.steps.pop(at), self.steps[position]
         woven.names = source.names + step.names

@@ -1,0 +1,26 @@
+"""Host data that image functions take beside the image: matrices, tables, kernels and colours."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from xlk import dispatch, dtypes
+from xlk.dispatch import TensorLike
+from xlk.tensor import Tensor
+
+
+def narrowed(x: TensorLike, *, integers_too: bool = False) -> Any:
+    """`x` in a form that needs no float64 on the device. A Tensor or a scalar is unchanged."""
+    if isinstance(x, Tensor) or dtypes.describe_scalar(x) or dispatch.has_deferred(x):
+        return x
+    array = dispatch.host_array(x)
+    return dispatch.as_float32(array) if integers_too or array.dtype == dtypes.float64 else array
+
+
+def colour(value: TensorLike) -> list[Any]:
+    """One operand, or one for each channel. Host numbers go as scalars, which need no upload."""
+    if isinstance(value, np.ndarray) and dispatch.recorder() is None:
+        value = value.tolist()
+    return list(value) if isinstance(value, list | tuple) else [narrowed(value)]
