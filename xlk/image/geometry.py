@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xlk import dtypes
-from xlk.dispatch import TensorLike, apply, host_array, recorder
+from xlk.dispatch import TensorLike, apply, common_device, host_array, on_device, recorder
 from xlk.errors import naming
 from xlk.image.operands import colour, narrowed
 from xlk.plans.image.common import BORDERS, choice
@@ -116,7 +116,7 @@ def _warp(
         height = None if size[0] is None else as_size("height", size[0], 0)
         width = None if size[1] is None else as_size("width", size[1], 0)
         modes, values = _modes(interpolation, border), colour(value)
-        operands = img, *values, *_matrix(kind, matrix, bool(inverse))
+        operands = img, *values, *_matrix(kind, matrix, bool(inverse), img)
     parameters = kind, (height, width), bool(inverse), *modes, len(values)
     return apply(name, plan_warp, operands, parameters, out)
 
@@ -125,15 +125,12 @@ def _modes(interpolation: str, border: str) -> tuple[str, str]:
     return choice("interpolation", interpolation, _POINT_MODES), choice("border", border, BORDERS)
 
 
-def _is_run_time(x: TensorLike) -> bool:
-    """Whether `x` must be passed on unread. A trace reads an array anew at each call."""
-    return isinstance(x, Tensor) or (isinstance(x, np.ndarray) and recorder() is not None)
-
-
-def _matrix(kind: str, matrix: TensorLike, inverse: bool) -> list[TensorLike]:
+def _matrix(kind: str, matrix: TensorLike, inverse: bool, img: TensorLike) -> list[TensorLike]:
     """A tensor as it is; host data as two floats an entry, which together keep 48 of its bits."""
-    if _is_run_time(matrix):
+    if isinstance(matrix, Tensor):
         return [matrix]
+    if isinstance(matrix, np.ndarray) and recorder() is not None:  # a replay reads it again
+        return [on_device(host_array(matrix), common_device(img))]
     if isinstance(matrix, list | tuple) and all(isinstance(row, list | tuple) for row in matrix):
         entries: list[Any] = [x for row in matrix for x in row]
         if len({len(row) for row in matrix}) != 1:

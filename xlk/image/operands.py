@@ -21,6 +21,6 @@ def narrowed(x: TensorLike, *, integers_too: bool = False) -> Any:
 
 def colour(value: TensorLike) -> list[Any]:
     """One operand, or one for each channel. Host numbers go as scalars, which need no upload."""
-    if isinstance(value, np.ndarray) and dispatch.recorder() is None:
+    if isinstance(value, np.ndarray) and value.ndim < 2 and dispatch.recorder() is None:
         value = value.tolist()
     return list(value) if isinstance(value, list | tuple) else [narrowed(value)]
