@@ -34,7 +34,7 @@ def to_numpy(value: object) -> np.ndarray:
 
 class Bench:
     def __init__(self, group: str, pattern: str, rounds: int) -> None:
-        self._pattern, self._rounds = pattern, rounds
+        self._pattern, self.rounds = pattern, rounds
         print(f"\n== {group}, on {xlk.get_device().name}", flush=True)
 
     def wants(self, name: str) -> bool:
@@ -43,7 +43,7 @@ class Bench:
     def medians(self, contenders: Mapping[str, Work]) -> dict[str, float]:
         """Each contender's median seconds. Taking turns spreads the machine's noise evenly."""
         samples: dict[str, list[float]] = {name: [] for name in contenders}
-        for _ in range(self._rounds):
+        for _ in range(self.rounds):
             for name, work in contenders.items():
                 time.sleep(PAUSE_SECONDS)
                 work()

@@ -8,7 +8,7 @@ import numpy as np
 
 import xlk
 from benchmarks.peers import CORES
-from examples import props, studio, video
+from examples import props, studio
 
 MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
@@ -16,10 +16,9 @@ MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0
 class Scene:
     """The inputs at one frame size, and the job in both libraries."""
 
-    def __init__(self, height, width):
+    def __init__(self, height, width, picture):
         self.size = width, height
-        clip = next(video.Reader(str(video.sample_clip())).frames("bgr24"))
-        self.background, self.overlay = cv2.resize(clip, self.size), props.badge().copy()
+        self.background, self.overlay = cv2.resize(picture, self.size), props.badge().copy()
         self.frame = next(props.green_screen(height, width))
         centre = (0.2 * width, 0.35 * height)
         self.places = [studio.placement(number, 512, centre, 1.0) for number in range(75)]
@@ -67,8 +66,11 @@ def _mix(front, back, weights, spare):
 
 
 def run(bench):
+    from examples import video  # the GPU group uses `Scene` without PyAV
+
     cv2.setNumThreads(CORES)
-    scene = Scene(1080, 1920)
+    picture = next(video.Reader(str(video.sample_clip())).frames("bgr24"))
+    scene = Scene(1080, 1920, picture)
     # Each of the job's seven roundings may differ by a level.
     name = "studio frame, 1080p"
     bench.compare(name, scene.ours, {"OpenCV": scene.opencv}, target=1.5, tolerance=5 / 255)
@@ -80,7 +82,7 @@ def run(bench):
         frames.close()
     steadiness(bench, scene)
     if bench.wants(name := "studio frame, 4K against 1080p"):
-        times = bench.medians({"4K": Scene(2160, 3840).ours, "1080p": scene.ours})
+        times = bench.medians({"4K": Scene(2160, 3840, picture).ours, "1080p": scene.ours})
         ratio = times["4K"] / times["1080p"]
         bench.report(
             name, f"{ratio:.2f}x the time (target 4.5)  [{times['4K'] * 1e3:.1f} ms]", ratio <= 4.5
