@@ -9,7 +9,7 @@ import xlk
 from benchmarks import peers
 from xlk import image
 
-LEVEL = 1.01 / 255
+LEVEL = 1.5 / 255  # of the largest value, which is near 255: admits 1 level and not 2
 
 
 def run(bench):
