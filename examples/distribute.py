@@ -106,7 +106,7 @@ def cut(stamps: list[int], length: int) -> list[tuple[int, int]]:
 @contextmanager
 def connect(address: str | None, workers: int) -> Iterator[Client]:
     with ExitStack() as stack:
-        if address is None:
+        if is_local := address is None:
             # Each worker's driver would otherwise start a thread for every core.
             share = str(max(1, usable_cores() // workers))
             limits = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")
@@ -124,6 +124,8 @@ def connect(address: str | None, workers: int) -> Iterator[Client]:
         except (OSError, ValueError) as error:
             raise video.VideoError(f"cannot reach the scheduler at {address}: {error}") from None
         yield stack.enter_context(client)
+        if is_local:  # saves new kernels to disk, which Dask would not wait for at a worker's exit
+            client.run(xlk.clear_cache)
 
 
 def usable_cores() -> int:
