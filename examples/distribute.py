@@ -125,7 +125,7 @@ def connect(address: str | None, workers: int) -> Iterator[Client]:
             raise video.VideoError(f"cannot reach the scheduler at {address}: {error}") from None
         yield stack.enter_context(client)
         if is_local:  # saves new kernels to disk, which Dask would not wait for at a worker's exit
-            client.run(xlk.clear_cache)
+            client.run(xlk.clear_cache, on_error="ignore")
 
 
 def usable_cores() -> int:

@@ -1,21 +1,35 @@
 """The Dask example, on loopback."""
 
-import os
-import signal
 import socket
 import sys
-from contextlib import suppress
 
 import av
 import dask
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster, WorkerPlugin
+from distributed import LocalCluster
 
 from tests.support import ROOT, run_python, sample
 
 EXAMPLE = ROOT / "examples" / "distribute.py"
 FRAMES = 45
+# The first worker to finish three segments dies before it can hand the third over.
+MORTAL = """
+import contextlib, os, pathlib, signal, distributed
+
+class Mortal(distributed.WorkerPlugin):
+    finished = 0
+
+    def transition(self, key, start, finish, **details):
+        self.finished += (start, finish) == ("executing", "memory")
+        if self.finished == 3:
+            with contextlib.suppress(FileExistsError):
+                pathlib.Path(os.environ["GRAVE"]).touch(exist_ok=False)
+                os.kill(os.getpid(), signal.SIGKILL)
+
+async def dask_setup(worker):
+    await worker.plugin_add(Mortal())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -67,46 +81,39 @@ def test_segments_hold_each_frame_once(distribute, tmp_path, name):
         np.testing.assert_array_equal(frames, read(path))
 
 
-def test_a_local_cluster(clip, expected, tmp_path):
-    output = tmp_path / "out.mp4"
-    said = run_python(EXAMPLE, clip, "-o", output, "--workers", "2", "--segment", "4", "--lossless")
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_a_local_cluster_whose_worker_is_killed_midway(clip, expected, tmp_path):
+    output, preload = tmp_path / "out.mp4", tmp_path / "mortal.py"
+    preload.write_text(MORTAL)
+    options = "--workers", "2", "--segment", "4", "--lossless"
+    dask_settings = {
+        "DASK_DISTRIBUTED__WORKER__PRELOAD": [str(preload)],
+        "GRAVE": tmp_path / "grave",
+    }
+    said = run_python(EXAMPLE, clip, "-o", output, *options, **dask_settings)
+    assert (tmp_path / "grave").exists()
     assert f"{FRAMES} frames in 12 segments" in said
+    np.testing.assert_array_equal(read(output), expected)
+
+
+def test_a_scheduler_address(distribute, clip, expected, tmp_path, monkeypatch):
+    output = tmp_path / "out.mp4"
+    with LocalCluster(
+        n_workers=1,
+        threads_per_worker=2,
+        processes=False,
+        protocol="tcp",
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+    ) as cluster:
+        options = "--segment", "7", "--lossless", "--scheduler", cluster.scheduler_address
+        monkeypatch.setattr(sys, "argv", ["distribute.py", str(clip), "-o", str(output), *options])
+        distribute.main()
     np.testing.assert_array_equal(read(output), expected)
     with av.open(str(output)) as container:
         times = [frame.time for frame in container.decode(video=0)]
     np.testing.assert_allclose(times, np.arange(FRAMES) / 25)
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
-def test_a_worker_killed_midway(clip, expected, tmp_path):
-    output, grave = tmp_path / "out.mp4", tmp_path / "grave"
-
-    class Mortal(WorkerPlugin):
-        """The first worker to finish three segments dies before it can hand the third over."""
-
-        finished = 0
-
-        def transition(self, key, start, finish, **details):
-            self.finished += (start, finish) == ("executing", "memory")
-            if self.finished == 3:
-                with suppress(FileExistsError):
-                    grave.touch(exist_ok=False)
-                    os.kill(os.getpid(), signal.SIGKILL)
-
-    cluster = LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-    )
-    with cluster, Client(cluster) as client:
-        client.register_plugin(Mortal())
-        before = set(client.nthreads())
-        options = "--segment", "4", "--lossless", "--scheduler", cluster.scheduler_address
-        run_python(EXAMPLE, clip, "-o", output, *options)
-        assert grave.exists() and len(before - set(client.nthreads())) == 1
-    np.testing.assert_array_equal(read(output), expected)
 
 
 def test_progress_and_the_usual_encoding(distribute, clip, expected, tmp_path, capsys):
