@@ -49,14 +49,14 @@ def map_op(name: str, *operands: TensorLike, out: Tensor | None, row: str | None
     return apply(name, plan_map, operands, (ops.call, row or name), out)
 
 
-def unary(name: str, doc: str, row: str | None = None) -> Unary:
+def unary(name: str, doc: str, row: str | None = None, module: str = __name__) -> Unary:
     parameters = (ops.call, row or name)
 
     def function(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
         return apply(name, plan_map, (x,), parameters, out)
 
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
+    function.__doc__, function.__module__ = doc, module  # where pickle looks for it
     return function
 
 

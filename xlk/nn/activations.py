@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from xlk.dispatch import TensorLike
 from xlk.functions.elementwise import map_op, tanh, unary
@@ -13,13 +14,15 @@ __all__ = [
     "softplus", "softsign", "swish", "tanh",
 ]  # fmt: skip
 
-relu = unary("relu", "max(x, 0). NaN passes through, and integers keep their dtype.")
-sigmoid = unary("sigmoid", "1 / (1 + exp(-x)).")
-silu = swish = unary("silu", "x * sigmoid(x), also called swish.")
-hardsigmoid = unary("hardsigmoid", "clip(x / 6 + 1 / 2, 0, 1).")
-hardswish = unary("hardswish", "x * hardsigmoid(x).")
-mish = unary("mish", "x * tanh(softplus(x)).")
-softsign = unary("softsign", "x / (1 + |x|).")
+_unary = partial(unary, module=__name__)
+
+relu = _unary("relu", "max(x, 0). NaN passes through, and integers keep their dtype.")
+sigmoid = _unary("sigmoid", "1 / (1 + exp(-x)).")
+silu = swish = _unary("silu", "x * sigmoid(x), also called swish.")
+hardsigmoid = _unary("hardsigmoid", "clip(x / 6 + 1 / 2, 0, 1).")
+hardswish = _unary("hardswish", "x * hardsigmoid(x).")
+mish = _unary("mish", "x * tanh(softplus(x)).")
+softsign = _unary("softsign", "x / (1 + |x|).")
 
 
 def leaky_relu(

@@ -16,9 +16,10 @@ from functools import lru_cache
 from typing import Any
 
 from xlk.codegen import bundle
+from xlk.codegen.environment import environment
 from xlk.codegen.kernel import Launch
 from xlk.errors import CompileError
-from xlk.runtime import disk_cache, driver
+from xlk.runtime import disk_cache, driver, templates
 from xlk.runtime.device import Device
 from xlk.runtime.stream import finish_all
 
@@ -39,6 +40,7 @@ class Counters:
     disk_hits: int = 0
 
 
+environment.bytecode_cache = templates.OnDisk()
 counters = Counters()
 _compiling_allowed = ContextVar("xlk_compiling_allowed", default=True)
 _lock = threading.Lock()  # over the tables, and never held while the driver works
