@@ -13,6 +13,7 @@ from xlk.plans.plan import Plan
 from xlk.plans.window import Axis
 
 _AT_ONCE = 4  # outputs that share their loads: neighbours in a row, or in a column
+_GPU_AT_ONCE = 8
 _UNROLLED = 7  # the longest side of a window whose loop is unrolled
 _PATCH = 6144  # elements of padded input that an item of the planes kernel keeps
 _STRIP = 256  # the most columns that it takes
@@ -39,9 +40,9 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
         unrolled=_UNROLLED,
     )
     if target.schedule == "gpu":
-        kernel.size("down", down := ceil_div(height, _AT_ONCE))
+        kernel.size("down", down := ceil_div(height, _GPU_AT_ONCE))
         kernel.size("threads", threads := images * down * width * groups * outputs)
-        body = render("conv/depthwise_gpu.cl.j2")
+        body = render("conv/depthwise_gpu.cl.j2", at_once=_GPU_AT_ONCE)
         kernel.launch_groups(body, (ceil_div(threads, target.max_group),), (target.max_group,))
         return
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
 from xlk import dtypes
 from xlk.codegen.view import View
 from xlk.layout import Shape, ceil_div
-from xlk.plans.elementwise import emit_constant, emit_copy
+from xlk.plans.elementwise import emit_copy
 from xlk.plans.gemm import panel_width
 from xlk.plans.plan import Plan
 from xlk.plans.window import Window
@@ -79,25 +78,22 @@ class Packing(NamedTuple):
         """A view of the plain weight with its axes in this order."""
         return split_axis(weight, 0, filters.groups).permute(self.order)
 
-    def pieces(self, filters: Filters, weight: View, packed: View) -> Iterator[tuple[View, View]]:
-        """Pairs of views, of the plain weight and of the packed one, that hold the same values."""
-        plain = self.arranged(filters, weight)
+    def emit(
+        self, plan: Plan, filters: Filters, weight: View, packed: View, *, unpacks: bool = False
+    ) -> None:
+        """One launch that fills `packed` from `weight`, or the other way round."""
+        plain, packed = self.arranged(filters, weight).as_bits(), packed.as_bits()
         if not self.width:
-            yield plain, packed
-            return
-        whole, left = divmod(plain.shape[1], self.width)
-        if whole:
-            panels = split_axis(plain[:, : whole * self.width], 1, whole)
-            yield panels.permute((0, 1, 3, 4, 5, 2)), packed[:, :whole]
-        if left:
-            yield plain[:, -left:].permute((0, 2, 3, 4, 1)), packed[:, whole, ..., :left]
-
-    def emit(self, plan: Plan, filters: Filters, weight: View, packed: View) -> None:
-        """The copies are rigid, so that the many shapes of a network's weights share programs."""
-        if self.width and filters.grouped[1] % self.width:
-            emit_constant(plan, 0, packed[:, -1].as_bits())
-        for source, destination in self.pieces(filters, weight, packed):
-            emit_copy(plan, source, destination, name="pack", rigid=True)
+            emit_copy(plan, *((packed, plain) if unpacks else (plain, packed)), name="pack")
+        elif plain.size:
+            kernel = plan.kernel("pack")
+            body = kernel.render(
+                "conv/panels_cpu.cl.j2",
+                plain=(kernel.output if unpacks else kernel.input)("plain", plain),
+                panels=(kernel.input if unpacks else kernel.output)("panels", packed),
+                unpacks=unpacks,
+            )
+            kernel.launch_items(body, packed.shape[0] * packed.shape[1])
 
 
 def split_axis(view: View, axis: int, parts: int) -> View:
@@ -115,5 +111,4 @@ def plan_pack(plan: Plan, filters: Filters) -> None:
 def plan_unpack(plan: Plan, filters: Filters) -> None:
     packed, packing = plan.tensor(0), Packing.choose(filters, plan.target)
     weight = plan.output(filters.shape, packed.dtype)
-    for destination, source in packing.pieces(filters, weight, packed):
-        emit_copy(plan, source, destination, name="pack", rigid=True)
+    packing.emit(plan, filters, weight, packed, unpacks=True)
