@@ -155,6 +155,7 @@ def test_encoding_matches_opencv():
 
 @formats
 def test_pyav_frames_with_their_padding(format):
+    pytest.importorskip("av", "18", "older ones lack these flags; Python 3.10 gets 17")
     spaces = {"bt601": Colorspace.ITU601, "bt709": Colorspace.ITU709, "bt2020": Colorspace.BT2020}
     flags = Interpolation.POINT | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
     # Flat blocks, so that it does not matter where chroma is sited.
