@@ -73,7 +73,8 @@ def emit_product(
         tile = cpu_tile(target, form, rows, integer)
         many = not integer and _cost(rows, tile.rows, _REGISTER_COST) > rows + _PANEL_COST
     else:
-        tile, many = gpu_tile(target, rows), rows > _FEW_ROWS
+        # A panel is four work-items wide in registers; the GEMM suits a group of any size.
+        tile, many = gpu_tile(target, rows), rows > _FEW_ROWS or target.max_group < 4
     if many or x.dtype == dtypes.float64:
         x = rounded_floats(plan, x, form) if integer else x
         emit_loaded(plan, x, partial(UnpackingLoader, form, tensors), out, epilogue)
