@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 import argparse
+import subprocess
+import sys
 from collections.abc import Sequence
 
 import xlk
-from xlk.runtime import disk_cache, driver, selection
+from xlk.runtime import disk_cache, driver, pocl, selection
+
+_TRIAL = """
+import contextlib, xlk
+with contextlib.suppress(xlk.Error, ValueError):
+    for device in xlk.devices():
+        xlk.runtime.selection.fault(device)
+"""
 
 
 def info() -> int:
     """Lists the devices and runs a kernel on each. Fails if there is no default device."""
     print(f"xlk {xlk.__version__}, pyopencl {driver.opencl().VERSION_TEXT}")
+    if crash := _crash():
+        print(f"\n{crash}")
+        return 1
     try:
         default, problem = xlk.get_device(), ""
     except xlk.DeviceError as error:
@@ -32,7 +44,23 @@ def info() -> int:
     return 1 if problem else 0
 
 
+def _crash() -> str | None:
+    """Tries the drivers in another process first, because a broken one may kill its caller."""
+    trial = subprocess.run(
+        [sys.executable, "-c", _TRIAL], capture_output=True, text=True, errors="replace"
+    )
+    if trial.returncode == 0 or "Traceback" in trial.stderr:
+        return None
+    return (
+        f"A driver crashed in a test kernel (status {trial.returncode}):\n{trial.stderr}\n"
+        f"If that was PoCL, its cache may be damaged: delete {pocl.folder()}\n"
+        "Otherwise update the driver, or remove it."
+    )
+
+
 def _remedy(device: xlk.Device) -> str:
+    if pocl.is_pocl(device._cl_device) and not pocl.is_wheel(device._cl_device):
+        return "see the message above, or reinstall PoCL"
     if device.kind == "cpu":
         return "install the distribution's PoCL: sudo apt-get install pocl-opencl-icd"
     return "update this device's driver from its vendor, or choose another with XLK_DEVICE"

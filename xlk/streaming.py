@@ -13,6 +13,7 @@ import numpy as np
 
 from xlk import dispatch, trees
 from xlk.errors import naming
+from xlk.runtime import driver
 from xlk.runtime.selection import get_device
 from xlk.tensor import Tensor
 
@@ -52,6 +53,7 @@ class _Pipeline:
 
     def run(self, items: Iterator[Any], depth: int) -> Generator[Any, None, None]:
         jobs: deque[_Job] = deque()
+        queue, drains = self._device._stream, True
         try:
             while True:
                 try:
@@ -67,11 +69,15 @@ class _Pipeline:
                     yield self._finish(jobs)
             while jobs:
                 yield self._finish(jobs)
+        except KeyboardInterrupt:
+            drains = False  # that wait is what the user is tired of
+            raise
         finally:
-            while jobs:
-                self._finish(jobs)
+            queue.abandon([event for job in jobs for event in job.events])
+            jobs.clear()
             self._idle.clear()
-            self._device._stream.finish()
+            if drains and not driver.is_forked():
+                queue.finish()
 
     def _start(self, item: Any) -> _Job:
         job = _Job()

@@ -146,5 +146,4 @@ def test_a_folder_that_others_can_write_to_is_not_used(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "fallback"))
     first = disk_cache.folder()
     first.chmod(0o777)
-    disk_cache._choose.cache_clear()
     assert disk_cache.folder().parent == tmp_path / "fallback"

@@ -1,37 +1,28 @@
-"""What only a fresh process shows."""
-
-import sys
+"""What only a fresh process shows: importing, threads, forks and exit."""
 
 import pytest
 
 import xlk
+from tests.runtime.needs import linux_only, need_only_pocl
 from tests.support import run_python
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
-ADD = """
-import xlk
-assert (xlk.asarray([1.0, 2.0]) + 1).tolist() == [2, 3]
-print(xlk.cache_info().compiles, xlk.cache_info().disk_hits)
+
+def test_importing_leaves_the_driver_alone(tmp_path):
+    code = """
+import os, sys
+before = dict(os.environ)
+import xlk, xlk.cli
+xlk.jit(xlk.sqrt), xlk.kernel("", inputs=[], outputs=["y"]), xlk.cache_info(), xlk.clear_cache()
+maps = open("/proc/self/maps").read() if sys.platform == "linux" else ""
+print("pyopencl" in sys.modules, "libOpenCL" in maps, os.environ != before)
 """
-
-
-def test_importing_leaves_the_driver_alone():
-    assert run_python("-c", "import sys, xlk; print('pyopencl' in sys.modules)") == "False"
-
-
-def test_a_second_process_loads_binaries_and_a_damaged_one_is_rebuilt(tmp_path):
-    def run():
-        return run_python("-c", ADD, XLK_CACHE_DIR=tmp_path)
-
-    assert [run(), run()] == ["1 0", "0 1"]
-    for entry in tmp_path.glob("*/*"):
-        entry.write_bytes(entry.read_bytes()[:-99])
-    assert [run(), run()] == ["1 0", "0 1"]
+    places = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "XLK_CACHE_DIR", "TMPDIR"], tmp_path)
+    assert run_python("-c", code, **places) == "False False False"
+    assert not any(tmp_path.iterdir())
 
 
 def test_the_driver_compiles_nothing_unseen(tmp_path):
-    if xlk.get_device().platform != "Portable Computing Language":
-        pytest.skip("looks into PoCL's cache")
+    need_only_pocl()
     code = """
 import os, pathlib, xlk
 for size in (1, 300, 70_000, 9_000_000):
@@ -42,70 +33,34 @@ for size in (1, 300, 70_000, 9_000_000):
     assert run_python("-c", code, POCL_CACHE_DIR=tmp_path).split() == ["1"] * 4
 
 
-@linux_only
-def test_a_home_that_cannot_be_written_to(tmp_path):
-    nowhere = "/dev/null/home"
-    settings = {"HOME": nowhere, "XDG_CACHE_HOME": nowhere, "TMPDIR": tmp_path}
-    assert run_python("-c", ADD, XLK_CACHE_DIR="", POCL_CACHE_DIR=None, **settings) == "1 0"
-
-
-@linux_only
-def test_a_forked_child_gets_an_error_and_not_a_hang():
+def test_eight_threads_share_ops_and_a_jitted_function():
+    """From the first use of the driver on, while memory and caches are emptied under them."""
     code = """
-import os, sys, xlk
-x = xlk.ones(3) + 1
-if not os.fork():
-    for call in (lambda: x + 1, x.numpy, lambda: xlk.zeros(9999), xlk.devices, xlk.synchronize):
-        try:
-            call()
-        except xlk.DeviceError as error:
-            print("spawn" in str(error))
-    sys.exit()
-print(os.wait()[1], x.tolist())
+import concurrent.futures, sys, threading, numpy as np, xlk
+sys.setswitchinterval(1e-5)
+start = threading.Barrier(8)
+
+def plain(x, gain):
+    return (x * gain + 1.0).sum(axis=1)
+jitted = xlk.jit(plain)
+
+def work(seed):
+    frames = np.random.default_rng(seed).integers(0, 9, (60, 40, 500)).astype(np.float32)
+    gain = float(seed)
+    start.wait()
+    results = list(xlk.stream(jitted, frames, gain))
+    for number, frame in enumerate(frames):
+        x = xlk.asarray(frame)
+        results += [plain(x, gain), jitted(x, gain)]
+        if number == 7 * seed:
+            xlk.release_memory() if seed != 4 else xlk.clear_cache()
+    expected = plain(frames.reshape(-1, 500), gain).reshape(60, 40)
+    return np.array_equal(np.array(results), [*expected, *expected.repeat(2, axis=0)])
+
+with concurrent.futures.ThreadPoolExecutor(8) as pool:
+    print(sum(pool.map(work, range(8))), jitted._traces, xlk.memory_info().live_bytes)
 """
-    assert run_python("-c", code).splitlines() == ["True"] * 5 + ["0 [2.0, 2.0, 2.0]"]
-
-
-@linux_only
-def test_an_address_space_limit_is_a_clean_error():
-    if xlk.get_device().kind != "cpu":
-        pytest.skip("limits host memory")
-    code = """
-import resource, xlk
-x = xlk.ones(9)
-xlk.synchronize()
-used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-resource.setrlimit(resource.RLIMIT_AS, (used + 2**27,) * 2)
-try:
-    xlk.ones(2**26)
-except xlk.OutOfMemoryError:
-    print(xlk.ones(2).tolist())
-"""
-    assert run_python("-c", code) == "[1.0, 1.0]"
-
-
-@linux_only
-def test_a_signal_interrupts_a_wait():
-    if xlk.get_device().kind != "cpu":
-        pytest.skip("would hang a display")
-    code = """
-import os, signal, xlk
-forever = "for (volatile int i = 1; i;) O = I0"
-signal.signal(signal.SIGALRM, signal.default_int_handler)
-x = xlk.any_wise(forever, 1)
-signal.alarm(1)
-try:
-    x.numpy()
-except KeyboardInterrupt:
-    print("interrupted", flush=True)
-    os._exit(0)
-"""
-    assert run_python("-c", code) == "interrupted"
-
-
-def test_exit_with_work_queued():
-    code = "import xlk\nx = xlk.ones(2**20)\nfor _ in range(200): x = x + 1\nprint('queued')"
-    assert run_python("-c", code) == "queued"
+    assert run_python("-c", code) == "8 1 0"
 
 
 def test_held_launches_never_leave_a_waiter_stuck():
@@ -126,16 +81,74 @@ xlk.get_device().queue.finish()
     assert run_python("-c", code).split() == ["True", "20.0"]
 
 
+@linux_only
+def test_a_forked_child_gets_an_error_and_not_a_hang(tmp_path):
+    """With PoCL's cache cold, its linker is still to run when the parent reaps any child."""
+    code = """
+import os, sys, xlk
+x = xlk.ones(3) + 1
+if not os.fork():
+    calls = [lambda: x + 1, lambda: x * 2, lambda: xlk.jit(xlk.sqrt)(x), lambda: xlk.zeros(9999)]
+    for call in (*calls, x.numpy, xlk.devices, xlk.synchronize, xlk.release_memory):
+        try:
+            call()
+        except xlk.DeviceError as error:
+            print("spawn" in str(error))
+    sys.exit()
+print(os.wait()[1], x.tolist())
+"""
+    lines = run_python("-W", "ignore", "-c", code, POCL_CACHE_DIR=tmp_path).splitlines()
+    assert lines == ["True"] * 8 + ["0 [2.0, 2.0, 2.0]"]
+
+
+@linux_only
+def test_a_child_forked_with_transfers_in_flight_can_exit():
+    code = """
+import os, sys, numpy as np, xlk
+def fork(child):
+    if not (pid := os.fork()):
+        child()
+        sys.exit()
+    print(os.waitpid(pid, 0)[1], flush=True)
+
+def step(x):
+    return xlk.any_wise("for (volatile int i = 0; i < 100000; i++) O = I0", x)
+
+fork(lambda: print(step(np.ones(1, np.float32)).item()))  # before the first use, it may compute
+results = xlk.stream(step, [np.full(500, n, np.float32) for n in range(6)], depth=3)
+next(results)
+for child in (int, int):  # the first fork after a compile drains the queue
+    next(results)
+    fork(child)
+print([int(x[-1]) for x in results])
+"""
+    assert run_python("-W", "ignore", "-c", code).splitlines() == ["1.0", *"000", "[3, 4, 5]"]
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "for _ in range(200): x = x + 1",
+        "results = xlk.stream(lambda y: y + 1, [frame] * 9, depth=4); next(results)",
+        "threading.Thread(target=forever, daemon=True).start(); (x + 1).numpy(); time.sleep(0.1)",
+    ],
+    ids=["launches", "a stream", "a daemon thread"],
+)
+def test_exit_with_work_queued(ending):
+    code = f"""
+import os, threading, time, numpy as np, xlk
+x = xlk.asarray(frame := np.ones(2**20, np.float32))
+def forever():
+    while True:
+        (x + 1).numpy()
+os.dup2(1, 2)
+{ending}
+print("queued")
+"""
+    assert run_python("-c", code) == "queued"
+
+
 def test_info():
     output = run_python("-m", "xlk", "info")
     assert f"{xlk.get_device().name} ({xlk.get_device().kind})  [default]" in output
     assert "test kernel: ok" in output
-
-
-def test_no_driver_says_what_to_install():
-    code = """
-import sys, xlk.cli, xlk.runtime.driver
-xlk.runtime.driver.list_devices = list
-sys.exit(xlk.cli.main(["info"]))
-"""
-    assert "apt-get install pocl-opencl-icd" in run_python("-c", code, status=1)

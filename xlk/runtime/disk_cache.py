@@ -10,42 +10,43 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from xlk.runtime import driver
+from xlk.runtime import folders
 
 MAX_BYTES = 512 * 2**20
 
 
 def folder() -> Path | None:
     """The folder in use, or None if the cache is off or no private folder can be had."""
-    return _choose(os.environ.get("XLK_CACHE_DIR", ""))
+    # Checked each time: a long run may see its folder deleted, or made again by another user.
+    places = _places(os.environ.get("XLK_CACHE_DIR", ""))
+    return next((path for path in places if folders.is_writable(path) and _is_private(path)), None)
 
 
 @cache
-def _choose(setting: str) -> Path | None:
+def _places(setting: str) -> list[Path]:
     if setting.lower() == "off":
-        return None
+        return []
     user = os.getuid() if hasattr(os, "getuid") else "cache"
-    wanted = Path(setting).expanduser().absolute() if setting else driver.cache_home() / "xlk"
+    wanted = Path(os.path.expanduser(setting)) if setting else folders.cache_home() / "xlk"
     # The entries have a folder of their own, which can be private inside a shared one.
-    for path in (wanted / f"kernels-{user}", Path(tempfile.gettempdir()) / f"xlk-kernels-{user}"):
-        if driver.is_writable(path) and _is_private(path):
-            return path
-    return None
+    places = [wanted.absolute() / f"kernels-{user}"]
+    with suppress(OSError):  # a read-only system has no temporary folder
+        places.append(Path(tempfile.gettempdir()) / f"xlk-kernels-{user}")
+    return places
 
 
 def _is_private(path: Path) -> bool:
     if not hasattr(os, "getuid"):
         return True
-    info = path.lstat()
+    try:
+        info = path.lstat()
+    except OSError:
+        return False
     return stat.S_ISDIR(info.st_mode) and info.st_uid == os.getuid() and not info.st_mode & 0o022
 
 
 def _checksum(key: str, binary: bytes) -> bytes:
     return hashlib.sha256(key.encode() + binary).digest()
-
-
-def has(key: str) -> bool:
-    return (where := folder()) is not None and os.path.exists(where / key)
 
 
 def load(key: str) -> bytes | None:
@@ -57,7 +58,7 @@ def load(key: str) -> bytes | None:
     except OSError:
         return None
     with suppress(OSError):
-        (where / key).touch()
+        os.utime(where / key)
     return data[32:] if data[:32] == _checksum(key, data[32:]) else None
 
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import atexit
 import math
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from xlk.errors import DeviceError
+from xlk.runtime import pocl, signals
 
 INSTALL_HINT = (
     "Install an OpenCL driver. For a GPU, that is its vendor's driver. For the CPU, it is PoCL:\n"
     "  Debian, Ubuntu:          sudo apt-get install pocl-opencl-icd\n"
-    "  x86-64, without root:    pip install 'pyopencl[pocl]'   (xlk's `cpu` extra; needs `ld`)\n"
+    "  x86-64, without root:    pip install 'pyopencl[pocl]'   (xlk's `cpu` extra; needs gcc)\n"
     "Then run `xlk info`."
 )
 FORK_MESSAGE = (
@@ -27,21 +26,6 @@ FORK_MESSAGE = (
 )
 
 _owner: int | None = None  # the process that loaded the drivers
-
-
-def cache_home() -> Path:
-    """The user's cache folder, by the rule that PoCL and pyopencl follow too."""
-    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
-    return Path(base or os.path.expanduser("~/.cache"))
-
-
-def is_writable(folder: Path) -> bool:
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder):
-            return True
-    except OSError:
-        return False
 
 
 def is_forked() -> bool:
@@ -97,24 +81,16 @@ def thread_settings() -> dict[str, str]:
     )
 
 
-@cache
-def _folder_settings() -> dict[str, str]:
-    """Without a folder to write to, PoCL lists no device and pyopencl's own cache raises."""
-    if is_writable(cache_home()):
-        return {}
-    folder = tempfile.mkdtemp(prefix="xlk-pocl-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return {"POCL_CACHE_DIR": folder, "PYOPENCL_NO_CACHE": "1"}
-
-
 @contextmanager
 def settings() -> Iterator[None]:
     """Sets what the user has not, and only for the block: a child process decides for itself."""
-    wanted = {**_folder_settings(), **thread_settings()}
+    # pyopencl's cache is a database that raises if it is damaged or full, and xlk has its own.
+    wanted = {"PYOPENCL_NO_CACHE": "1", **pocl.folder_settings(), **thread_settings()}
     added = {name: value for name, value in wanted.items() if name not in os.environ}
     os.environ.update(added)
     try:
-        yield
+        with signals.holding_interrupts(), signals.keeping_handlers():
+            yield
     finally:
         for name in added:
             os.environ.pop(name, None)
@@ -137,24 +113,3 @@ def list_devices() -> list[Any]:
             with suppress(cl.Error):
                 found += platform.get_devices()
     return found
-
-
-def is_pocl(device: Any) -> bool:
-    return bool(device.platform.name == "Portable Computing Language")
-
-
-def is_pocl_wheel(device: Any) -> bool:
-    """The PoCL on PyPI, which is older and slower than a distribution's."""
-    return is_pocl(device) and "PoCL 3.0" in device.platform.version
-
-
-def check_linker(device: Any) -> None:
-    """PoCL's wheel links each kernel with `ld` and libgcc, and kills the process if it cannot."""
-    if not is_pocl_wheel(device):
-        return
-    libraries = (
-        Path("/usr/lib").glob("gcc*/*/*/libgcc.a"),
-        Path("/usr/lib64").glob("gcc/*/*/libgcc.a"),
-    )
-    if not shutil.which("ld") or not any(any(found) for found in libraries):
-        raise DeviceError("this PoCL needs `ld` and libgcc: sudo apt-get install binutils gcc")

@@ -85,13 +85,13 @@ class Pool:
         return MemoryInfo(self.live, self._pooled(), self._peak, self._allocations)
 
     def release(self) -> None:
-        self._trim(0)
+        self.trim(0)
         self._peak = self.live
 
     def _pooled(self) -> int:
         return sum(size * len(buffers) for size, buffers in list(self.free.items()))
 
-    def _trim(self, keep: int) -> None:
+    def trim(self, keep: int) -> None:
         """Frees idle buffers, those of the longest-known sizes first, down to `keep` bytes."""
         excess = self._pooled() - keep
         for size, buffers in list(self.free.items()):
@@ -104,7 +104,7 @@ class Pool:
         cl = driver.opencl()
         with self._lock:
             # A program whose sizes keep changing must not hoard every size that it ever used.
-            self._trim(min(max(2 * self._peak, 2**28), (self._capacity - self.live - size) // 2))
+            self.trim(min(max(2 * self._peak, 2**28), (self._capacity - self.live - size) // 2))
             self.free.setdefault(size, [])
             for last_try in (False, True):
                 try:
@@ -122,7 +122,7 @@ class Pool:
                 if not last_try:
                     gc.collect()
                     self._finish()
-                    self._trim(0)
+                    self.trim(0)
         raise OutOfMemoryError(f"the device has no room for {size:,} bytes; {self.live:,} are live")
 
 

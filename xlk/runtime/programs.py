@@ -18,10 +18,9 @@ from typing import Any
 from xlk.codegen import bundle
 from xlk.codegen.environment import environment
 from xlk.codegen.kernel import Launch
-from xlk.errors import CompileError
-from xlk.runtime import disk_cache, driver, templates
+from xlk.errors import CompileError, DeviceError
+from xlk.runtime import disk_cache, driver, pocl, process, signals, templates
 from xlk.runtime.device import Device
-from xlk.runtime.stream import finish_all
 
 MAX_PROGRAMS = 2048
 # PoCL never unmaps a kernel, and aborts when the process runs out of mappings at about 21,000.
@@ -46,8 +45,8 @@ _compiling_allowed = ContextVar("xlk_compiling_allowed", default=True)
 _lock = threading.Lock()  # over the tables, and never held while the driver works
 _build_lock = threading.RLock()
 _kernels: OrderedDict[tuple[Device, str], Any] = OrderedDict()
-_unsaved: dict[str, Any] = {}
-_mapped: set[str] = set()
+_unsaved: dict[str, tuple[Device, Any]] = {}
+_mapped: set[tuple[str, int]] = set()
 
 
 @contextmanager
@@ -90,11 +89,12 @@ def build_together(device: Device, launches: Sequence[Launch]) -> None:
     names = {x.source: x.name for x in launches if x.explain is None}
     if all(_remembered(device, source) is not None for source in names):
         return  # without waiting for another thread's build
+    driver.claim()  # a forked child may have inherited the lock held
     with _build_lock:
         missing = [
             source
             for source in names
-            if _remembered(device, source) is None and not disk_cache.has(_disk_key(device, source))
+            if _remembered(device, source) is None and not _is_on_disk(_disk_key(device, source))
         ]
         while len(missing) > 1 and _compiling_allowed.get():
             sources, missing = missing[:_MAX_BUNDLE], missing[_MAX_BUNDLE:]
@@ -123,7 +123,6 @@ def clear() -> None:
     _load_bundle.cache_clear()
 
 
-@atexit.register
 def save_binaries() -> None:
     """Writes new binaries to disk.
 
@@ -132,12 +131,23 @@ def save_binaries() -> None:
     """
     if not _unsaved or driver.is_forked():
         return
-    finish_all()
+    process.finish_all()
     deadline = time.monotonic() + _SAVE_SECONDS
     with _build_lock:
         while _unsaved and time.monotonic() < deadline:
-            _save(*_unsaved.popitem())
+            key, (device, program) = _unsaved.popitem()
+            with suppress(DeviceError), signals.holding_interrupts():
+                pocl.check_linker(device._cl_device)
+                _make_room(device, key)
+                _save(key, program)
     disk_cache.trim()
+
+
+@atexit.register
+def _at_exit() -> None:
+    process.wind_down(_build_lock)
+    with suppress(KeyboardInterrupt):  # the binaries are not worth an impatient user's time
+        save_binaries()
 
 
 def _remembered(device: Device, source: str) -> Any:
@@ -175,13 +185,23 @@ def _disk_key(device: Device, source: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
+def _link(entry: bytes | None) -> list[str]:
+    """The key of the bundle that an entry points to and the suffix there, or else nothing."""
+    return entry[len(_LINK) :].decode().split() if entry and entry.startswith(_LINK) else []
+
+
+def _is_on_disk(key: str) -> bool:
+    """A link may outlive its bundle, which a process that was killed never saved."""
+    entry = disk_cache.load(key)
+    return bool(disk_cache.load(link[0]) if (link := _link(entry)) else entry)
+
+
 def _load(device: Device, key: str) -> tuple[Any, str]:
     """The program from disk, if it is there, and the suffix of the kernel's name in it."""
-    binary = disk_cache.load(key)
-    if binary is not None and binary.startswith(_LINK):
-        key, suffix = binary.removeprefix(_LINK).decode().split()
-        return _load_bundle(device, key), suffix
-    return _from_binary(device, key, binary), ""
+    entry = disk_cache.load(key)
+    if link := _link(entry):
+        return _load_bundle(device, link[0]), link[1]
+    return _from_binary(device, key, entry), ""
 
 
 @lru_cache(maxsize=16)
@@ -193,7 +213,7 @@ def _from_binary(device: Device, key: str, binary: bytes | None) -> Any:
     if binary is None:
         return None
     cl = driver.opencl()
-    _count_mapping(device, key)
+    _make_room(device, key)
     try:
         program = cl._cl._Program(device._stream.context, [device._cl_device], [binary])
         program._build(_options(device), [device._cl_device])
@@ -211,8 +231,8 @@ def _compile(
     kernels: int = 1,
 ) -> Any:
     cl = driver.opencl()
-    for number in range(kernels):
-        _count_mapping(device, key + " " * number)
+    pocl.check_linker(device._cl_device)
+    _make_room(device, key, kernels)
     # pyopencl.Program would add a cache of its own, and warnings that hold the whole build log.
     program = cl._cl._Program(device._stream.context, source.encode(errors="replace"))
     try:
@@ -222,22 +242,28 @@ def _compile(
         message = explain(log) if explain else f"{name}: the driver could not build it:\n{log}"
         raise CompileError(message) from None
     if disk_cache.folder() is not None:
-        if not driver.is_pocl(device._cl_device):
+        if not pocl.is_pocl(device._cl_device):
             _save(key, program)
             disk_cache.trim()
         elif len(_unsaved) < MAX_PROGRAMS:
-            _unsaved[key] = program
+            _unsaved[key] = device, program
     return program
 
 
-def _count_mapping(device: Device, key: str) -> None:
-    if driver.is_pocl(device._cl_device) and key not in _mapped:
-        if len(_mapped) >= MAX_POCL_PROGRAMS:
-            raise CompileError(
-                f"PoCL cannot hold more than {MAX_POCL_PROGRAMS} kernels in a process; pass "
-                "changing values as operands, not inside the text or as template parameters"
-            )
-        _mapped.add(key)
+def _make_room(device: Device, key: str, kernels: int = 1) -> None:
+    """Refuses a program for which PoCL lacks the disk space or the mappings."""
+    if not pocl.is_pocl(device._cl_device):
+        return
+    if fault := pocl.folder_fault():
+        raise DeviceError(fault)
+    added = {(key, number) for number in range(kernels)} - _mapped
+    if added and len(_mapped) + len(added) > MAX_POCL_PROGRAMS:
+        raise CompileError(
+            f"PoCL cannot hold more than {MAX_POCL_PROGRAMS} kernels in a process; pass "
+            "changing values as operands, not inside the text or as template parameters"
+        )
+    _mapped.update(added)
+    device._stream.may_be_linking = True
 
 
 def _save(key: str, program: Any) -> None:

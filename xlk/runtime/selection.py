@@ -14,7 +14,7 @@ import numpy as np
 
 from xlk.codegen.environment import environment
 from xlk.errors import DeviceError, Error
-from xlk.runtime import driver, programs
+from xlk.runtime import driver, pocl, programs
 from xlk.runtime.device import Device
 from xlk.runtime.pool import MemoryInfo
 
@@ -40,7 +40,7 @@ def _rank(device: Device) -> tuple[int, bool, int, bool]:
     hardware = device._cl_device
     kind = ("gpu", "cpu", "accelerator").index(device.kind)
     integrated = device.kind == "gpu" and bool(hardware.host_unified_memory)
-    return kind, integrated, -hardware.max_compute_units, driver.is_pocl_wheel(hardware)
+    return kind, integrated, -hardware.max_compute_units, pocl.is_wheel(hardware)
 
 
 def fault(device: Device) -> str | None:
@@ -56,14 +56,12 @@ def fault(device: Device) -> str | None:
 
 
 def _probe(device: Device) -> None:
-    driver.check_linker(device._cl_device)
-    stream = device._stream
-    kernel = programs.uncounted_kernel(
-        device, "probe", environment.get_template("probe.cl.j2").render()
-    )
-    result = np.zeros(4, np.int32)
+    pocl.check_linker(device._cl_device)
+    stream, result = device._stream, np.zeros(4, np.int32)
+    source = environment.get_template("probe.cl.j2").render()
     with stream.errors():
         cl = driver.opencl()
+        kernel = programs.uncounted_kernel(device, "probe", source)
         buffer = cl.Buffer(stream.context, cl.mem_flags.READ_WRITE, result.nbytes)
         kernel.set_arg(0, buffer)
         with stream.lock:
@@ -95,7 +93,8 @@ def _first_working(spec: str | int) -> Device:
         faults = "".join(f"  {device.name}: {fault(device)}\n" for device in candidates)
         raise DeviceError(f"no device can run a kernel:\n{faults}{driver.INSTALL_HINT}")
     if not devices():
-        raise DeviceError(f"no OpenCL device was found. {driver.INSTALL_HINT}")
+        aside = f"\nIf PoCL is installed: {problem}" if (problem := pocl.folder_fault()) else ""
+        raise DeviceError(f"no OpenCL device was found. {driver.INSTALL_HINT}{aside}")
     listing = ", ".join(f"{i}: {device.name} ({device.kind})" for i, device in enumerate(devices()))
     raise DeviceError(f"no device matches {spec!r}; the devices are {listing}")
 

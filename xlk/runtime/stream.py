@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import atexit
-import os
 import threading
 import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from xlk.errors import DeviceError, Error, OutOfMemoryError
-from xlk.runtime import driver, waiting
+from xlk.runtime import driver, pocl, waiting
 from xlk.runtime.pool import Pool, is_out_of_memory
 
 # Queued work of up to this cost is waited for inside the driver, which wakes soonest but is deaf
-# to signals.
+# to signals. A GPU does as much in the time for every two of its compute units.
 _SHORT_WORK = 2**27
 # A caller may run at most two batches of launches ahead, or the driver's memory grows unbounded.
 _BATCH = 256
@@ -29,7 +27,7 @@ _STAGED_BYTES = 65536
 # launches in a row, the next ones wait behind a gate and are let through together.
 _TINY_WORK, _BURST, _HELD = 2**15, 4, 64
 
-_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+streams: weakref.WeakSet[Stream] = weakref.WeakSet()
 
 
 class Stream:
@@ -42,15 +40,21 @@ class Stream:
         self.pool = Pool(queue, self.finish)
         self._enqueue = cl.enqueue_nd_range_kernel
         # Other drivers may hold commands back until they are flushed.
-        self._flushes = not driver.is_pocl(queue.device)
+        self._flushes = not pocl.is_pocl(queue.device)
+        is_gpu = queue.device.type & cl.device_type.GPU
+        self._short_work = _SHORT_WORK * (
+            max(1, queue.device.max_compute_units // 2) if is_gpu else 1
+        )
         self._cost, self._count = 0.0, 0
         self._milestone: Any = None
         self._staged: deque[Any] = deque()
         self._timed_queue: Any = None
         self._may_hold = not self._flushes
         self._gate: Any = None
-        self._tiny = self._waiters = 0
-        _streams.add(self)
+        self._tiny = 0
+        self.waiters: list[None] = []  # one for each call that is blocked in the driver
+        self.may_be_linking = False  # PoCL has been given a new program since the last fork
+        streams.add(self)
 
     def launch(
         self, kernel: Any, grid: tuple[int, ...], local: tuple[int, ...], cost: float
@@ -59,13 +63,17 @@ class Stream:
         if self._gate is not None:
             if not self._tiny % _HELD:
                 self._open_gate()
-        elif self._tiny > _BURST and self._may_hold and not self._waiters:
+        elif self._tiny > _BURST and self._may_hold and not self.waiters:
             self._gate = self._cl.UserEvent(self.context)
             self._cl.enqueue_marker(self.queue, wait_for=[self._gate])
-        event = self._enqueue(self.queue, kernel, grid, local)
+        self._cost += cost  # first, in case Ctrl-C comes just after the enqueue
+        try:
+            event = self._enqueue(self.queue, kernel, grid, local)
+        except self._cl.Error as error:
+            self._make_room(error)
+            event = self._enqueue(self.queue, kernel, grid, local)
         if self._flushes:
             self.queue.flush()
-        self._cost += cost
         self._count += 1
         if not self._count % _BATCH:
             earlier, self._milestone = self._milestone, event
@@ -85,8 +93,8 @@ class Stream:
     def write(self, buffer: Any, offset: int, data: np.ndarray[Any, Any], beside: bool) -> None:
         """Uploads contiguous bytes. The caller may change `data` as soon as this returns."""
         if beside and data.nbytes > _STAGED_BYTES:
-            with self.errors():
-                self._cl.enqueue_copy(self._side_queues[0], buffer, data, dst_offset=offset)
+            with self._blocking():
+                self._enqueue_copy(self._side_queues[0], buffer, data, dst_offset=offset)
             return
         if data.nbytes > _STAGED_BYTES:
             self._copy(buffer, data, dst_offset=offset)
@@ -94,22 +102,20 @@ class Stream:
         with self.lock, self.errors():
             # Each event keeps its host array alive, and waits for the copy if it is dropped.
             self._open_gate()
-            staged = self._staged
-            while staged and (len(staged) >= _BATCH or staged[0].command_execution_status <= 0):
-                staged.popleft()
-            copy = self._cl.enqueue_copy
-            staged.append(
-                copy(self.queue, buffer, data.copy(), dst_offset=offset, is_blocking=False)
+            self._drop_staged(_BATCH - 1)
+            copy = self._enqueue_copy(
+                self.queue, buffer, data.copy(), dst_offset=offset, is_blocking=False
             )
+            self._staged.append(copy)
 
     def read(self, buffer: Any, offset: int, data: np.ndarray[Any, Any]) -> None:
         self._copy(data, buffer, src_offset=offset)
 
     def start_read(self, buffer: Any, offset: int, data: np.ndarray[Any, Any], beside: bool) -> Any:
-        queue = self._side_queues[1] if beside else self.queue
         after = [self.marker()]
         with self.errors():
-            event = self._cl.enqueue_copy(
+            queue = self._side_queues[1] if beside else self.queue
+            event = self._enqueue_copy(
                 queue, data, buffer, src_offset=offset, is_blocking=False, wait_for=after
             )
             queue.flush()
@@ -124,10 +130,18 @@ class Stream:
         return event
 
     def wait(self, events: Sequence[Any]) -> None:
-        with self.errors():
+        with self._blocking():
             for event in events:
                 if event.command_execution_status:
                     self._wait(event)
+
+    def abandon(self, events: Sequence[Any]) -> None:
+        """Lets go of reads without waiting. Later work runs after them, so their buffers may go
+        back to the pool at once."""
+        self._staged.extend(events)
+        if events and not driver.is_forked():
+            with self.lock, self.errors():
+                self._cl.enqueue_marker(self.queue, wait_for=events)
 
     @cached_property
     def _side_queues(self) -> list[Any]:
@@ -137,6 +151,9 @@ class Stream:
     def finish(self) -> None:
         with self._waiting():
             self.queue.finish()
+        if self._staged:
+            with self.lock, self.errors():
+                self._drop_staged(_BATCH)
 
     def share(self) -> Any:
         """The queue, for other code to use. That code could not open a gate, so none is made."""
@@ -154,34 +171,63 @@ class Stream:
 
     def _copy(self, destination: Any, source: Any, **offset: int) -> None:
         with self._waiting():
-            self._cl.enqueue_copy(self.queue, destination, source, **offset)
+            self._enqueue_copy(self.queue, destination, source, **offset)
+
+    def _enqueue_copy(self, *places: Any, **options: Any) -> Any:
+        try:
+            return self._cl.enqueue_copy(*places, **options)
+        except self._cl.Error as error:
+            self._make_room(error)
+            return self._cl.enqueue_copy(*places, **options)
+
+    def _make_room(self, error: Any) -> None:
+        """A GPU's driver may place a buffer only at its first use, and run out of memory then."""
+        if not is_out_of_memory(error):
+            raise error
+        cost = self._cost
+        self.finish()
+        self._cost = cost
+        self.pool.trim(0)
+
+    def _drop_staged(self, most: int) -> None:
+        """Drops the copies that are done, and waits for those beyond `most`."""
+        staged = self._staged
+        while staged and (len(staged) > most or staged[0].command_execution_status <= 0):
+            if staged[0].command_execution_status > 0:
+                self._wait(staged[0])
+            staged.popleft()
 
     def _open_gate(self) -> None:
-        if self._gate is not None:
-            self._gate.set_status(self._cl.command_execution_status.COMPLETE)
-            self._gate = None
+        gate, self._gate = self._gate, None  # Ctrl-C must not leave it both open and in place
+        if gate is not None:
+            gate.set_status(self._cl.command_execution_status.COMPLETE)
 
     @contextmanager
-    def _waiting(self) -> Iterator[None]:
-        """Surrounds a blocking call, and leaves only short work for that call to wait for."""
+    def _blocking(self) -> Iterator[None]:
+        """Surrounds a call that waits in the driver, without the lock."""
         with self.lock:
             self._open_gate()
             self._tiny = 0
-            self._waiters += 1
-            cost, count = self._cost, self._count
+            self.waiters.append(None)
         try:
             with self.errors():
-                if cost > _SHORT_WORK:
-                    self._wait(self._cl.enqueue_marker(self.queue))
                 yield
-            if count == self._count:
-                self._cost = 0.0
         finally:
-            with self.lock:
-                self._waiters -= 1
+            self.waiters.pop()
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        """Surrounds a wait for the whole queue, and leaves only short work for it to wait for."""
+        with self._blocking():
+            count = self._count
+            if self._cost > self._short_work:
+                self._wait(self.marker())
+            yield
+        if count == self._count:
+            self._cost = 0.0
 
     def _wait(self, event: Any) -> None:
-        if self._cost > _SHORT_WORK:
+        if self._cost > self._short_work:
             waiting.wait(event)
         else:
             event.wait()
@@ -192,30 +238,3 @@ def translate(error: Any) -> Error:
     if is_out_of_memory(error):
         return OutOfMemoryError(f"the device is out of memory: {error}")
     return DeviceError(f"the OpenCL driver failed: {error}")
-
-
-class _Forked(AbstractContextManager[None]):
-    """Takes a lock's place in a forked child, so the fast path needs no check of its own."""
-
-    def __enter__(self) -> None:
-        raise DeviceError(driver.FORK_MESSAGE)
-
-    def __exit__(self, *details: object) -> None:
-        pass
-
-
-def _refuse_in_child() -> None:
-    for stream in _streams:
-        stream.lock = _Forked()
-
-
-@atexit.register
-def finish_all() -> None:
-    """A driver may crash if the process exits with work queued."""
-    for stream in list(_streams):
-        with suppress(Error):
-            stream.finish()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_refuse_in_child)

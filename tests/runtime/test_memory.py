@@ -1,0 +1,81 @@
+"""Running out of memory: the pool is emptied, xlk tries again, and the program goes on."""
+
+import gc
+
+import numpy as np
+import pyopencl
+import pytest
+
+import xlk
+from tests.runtime.needs import linux_only, need_cpu
+from tests.support import assert_same, device_with, run_python
+
+
+@pytest.fixture
+def device():
+    """A device with a pool of its own."""
+    return device_with.__wrapped__()
+
+
+def test_a_full_device_frees_garbage_then_refuses_then_carries_on(device):
+    device._stream.pool._capacity = 10 * 2**20
+    step = xlk.jit(lambda x: x + 1.0)
+    x = xlk.ones(2**20, device=device)
+    gc.disable()
+    try:
+        cycle = [x + 1.0]
+        cycle.append(cycle)
+        del cycle
+        held = x + 2.0
+    finally:
+        gc.enable()
+    frame = x.numpy()
+    streamed = xlk.stream(lambda y, _: y, [frame], x)
+    for call in (lambda: x + 1.0, lambda: step(x), lambda: x + frame, lambda: next(streamed)):
+        with pytest.raises(xlk.OutOfMemoryError, match="no room for 4,194,304 bytes; 8,388,608"):
+            call()
+    assert_same(held, frame + 2)
+    del held
+    assert_same(step(x), frame + 1)
+
+
+@linux_only
+def test_an_address_space_limit_empties_the_pool_and_is_then_a_clean_error():
+    need_cpu()
+    code = """
+import resource, xlk
+xlk.ones(9).numpy()
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 150 * 2**20,) * 2)
+xlk.empty(100 * 2**18)
+print(xlk.memory_info().pooled_bytes >> 20)
+held = xlk.empty(80 * 2**18)
+print(xlk.memory_info().pooled_bytes >> 20)
+try:
+    xlk.ones(80 * 2**18)
+except xlk.OutOfMemoryError:
+    del held
+    print(xlk.ones(80 * 2**18)[-1].item())
+"""
+    assert run_python("-c", code).split() == ["100", "0", "1.0"]
+
+
+@pytest.mark.parametrize("call", ["launch", "copy"])
+def test_a_driver_that_runs_out_at_first_use_of_a_buffer(device, monkeypatch, call):
+    """As a GPU's does."""
+    owner, name = (device._stream, "_enqueue") if call == "launch" else (pyopencl, "enqueue_copy")
+    real, x = getattr(owner, name), xlk.asarray(np.arange(9, dtype=np.float32), device=device)
+
+    def enqueue(*args, **options):
+        memory = xlk.memory_info(device)
+        if memory.live_bytes + memory.pooled_bytes >= 2**20:
+            code = pyopencl.status_code.MEM_OBJECT_ALLOCATION_FAILURE
+            raise pyopencl.MemoryError(pyopencl._cl._ErrorRecord(name, code, "no room"))
+        return real(*args, **options)
+
+    monkeypatch.setattr(owner, name, enqueue)
+    held = xlk.empty(2**18, device=device)
+    with pytest.raises(xlk.OutOfMemoryError):
+        (x + 1.0).numpy()
+    del held
+    assert_same(x + 1.0, np.arange(1, 10, dtype=np.float32))

@@ -1,0 +1,87 @@
+"""What the drivers need when the process forks or exits."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+import time
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+from xlk.errors import DeviceError, Error
+from xlk.runtime import driver
+from xlk.runtime.stream import streams
+
+
+def finish_all() -> None:
+    for stream in list(streams):
+        with suppress(Error):
+            stream.finish()
+
+
+class _Forked(AbstractContextManager[None]):
+    """Takes a lock's place in a forked child, so the fast path needs no check of its own."""
+
+    def __enter__(self) -> None:
+        raise DeviceError(driver.FORK_MESSAGE)
+
+    def __exit__(self, *details: object) -> None:
+        pass
+
+
+def _before_fork() -> None:
+    """PoCL links at a kernel's first launch, in a child process. A parent that goes on to call
+    `os.wait()` would reap that linker, and PoCL would abort."""
+    for stream in list(streams):
+        if stream.may_be_linking:
+            stream.may_be_linking = False
+            with suppress(Error):
+                stream.finish()
+
+
+def _refuse_in_child() -> None:
+    for stream in streams:
+        stream.lock = _Forked()
+        # Never freed: a staged copy would wait for the driver's threads, and the child has none.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(stream))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_refuse_in_child)
+
+
+class _Exiting(AbstractContextManager[None]):
+    """Takes a lock's place at exit, and ends each daemon thread that comes to it."""
+
+    def __init__(self, lock: AbstractContextManager[Any]) -> None:
+        self._lock, self._survivor = lock, threading.get_ident()
+
+    def __enter__(self) -> None:
+        if threading.get_ident() != self._survivor:
+            raise SystemExit
+        self._lock.__enter__()
+
+    def __exit__(self, *details: Any) -> None:
+        self._lock.__exit__(*details)
+
+
+def wind_down(building: AbstractContextManager[Any]) -> None:
+    """A driver may crash if the process exits with work queued, and pyopencl aborts if a thread
+    is inside it. Ctrl-C ends the process without them. A build holds the lock `building`."""
+    if driver.is_forked():
+        return
+    try:
+        for stream in list(streams):
+            stream.lock = _Exiting(stream.lock)
+        with building:
+            finish_all()
+        deadline = time.monotonic() + 1  # the queues are empty, so each is about to return
+        while any(stream.waiters for stream in streams) and time.monotonic() < deadline:
+            time.sleep(0.001)
+    except KeyboardInterrupt:
+        for file in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                file.flush()
+        os._exit(130)
