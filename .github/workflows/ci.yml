@@ -1,0 +1,27 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  checks:
+    runs-on: ubuntu-latest
+    # .ci/run is written for Debian 12's PoCL, Oclgrind and clang.
+    container:
+      image: debian:12
+      options: --init
+    timeout-minutes: 90
+    steps:
+      - run: apt-get update -qq && apt-get install -qq -y git python3 python3-venv
+      - uses: actions/checkout@v4
+      - run: .ci/run
+      - run: scripts/check-install
