@@ -15,6 +15,7 @@ from xlk.codegen.kernel import Kernel
 from xlk.codegen.view import View
 from xlk.layout import Layout
 from xlk.plans.nest import Nest, Statement
+from xlk.plans.packets import Packet
 from xlk.plans.plan import Map, Plan
 
 __all__ = ["MAX_CHANNELS", "Map", "argument_words", "emit", "launch"]
@@ -60,13 +61,15 @@ def launch(kernel: Kernel, work: Map, *, rigid: bool = False) -> None:
     nest = Nest(kernel, [whole for whole, _ in places.values()], channels=channels, rigid=rigid)
     written = dict.fromkeys(places[view][0] for view in targets)
     outputs = {whole: nest.output(f"out{i or ''}", whole) for i, whole in enumerate(written)}
+    hooks = {whole: nest.packet(operand) for whole, operand in outputs.items()}
     names = {whole: f"in{i}" for i, whole in enumerate({places[x][0]: 0 for x in loaded})}
 
     @cache
     def hook(whole: View, dtype: dtypes.DType, number: int) -> Source:
         if whole in outputs:
-            return kernel.fuse(ex.cast(whole.arg(0), dtype), lambda _: outputs[whole])
-        return nest.source(names[whole] + f"_{number}" * bool(number), whole, dtype)
+            return kernel.fuse(ex.cast(whole.arg(0), dtype), lambda _: hooks[whole])
+        found = nest.source(names[whole] + f"_{number}" * bool(number), whole, dtype)
+        return nest.packet(found) if isinstance(found, Operand) else found
 
     readings: dict[View, list[dtypes.DType]] = {}  # a host scalar may be read as several dtypes
 
@@ -79,7 +82,7 @@ def launch(kernel: Kernel, work: Map, *, rigid: bool = False) -> None:
         return _Channel(hook(whole, leaf.dtype, known.index(leaf.dtype)), index)
 
     def storing(expressions: Sequence[ex.Expression]) -> Statement:
-        stores = [(outputs[places[view][0]], places[view][1]) for view in targets]
+        stores = [(hooks[places[view][0]], places[view][1]) for view in targets]
         return _statement(kernel, stores, expressions, source)
 
     instead = {}
@@ -107,7 +110,7 @@ def launch(kernel: Kernel, work: Map, *, rigid: bool = False) -> None:
 
 def _statement(
     kernel: Kernel,
-    stores: Sequence[tuple[Operand, tuple[int, ...]]],
+    stores: Sequence[tuple[Packet, tuple[int, ...]]],
     values: Sequence[ex.Expression],
     source: Callable[[ex.Arg], Source],
 ) -> Statement:

@@ -6,13 +6,15 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from xlk.codegen.hooks import Index, Operand, Source
 from xlk.codegen.kernel import SMALL_GRID, Kernel
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import Layout, Shape, ceil_div, merge_axes, round_up
+from xlk.plans import packets
+from xlk.plans.packets import Packet
 
 # Extents and strides up to this are written into the source; all others are arguments.
 _SHORT = 4
@@ -79,6 +81,7 @@ class Nest:
             self._long -= 1
 
         self._tiles: list[_Tile] = []
+        self._packets: list[Packet] = []
         self._can_tile = self._unrolled == 1 and not channels
         axes = list(range(len(shape)))
         if self._can_tile:  # the axis along which a transposed operand lies goes second to last
@@ -131,6 +134,11 @@ class Nest:
     def output(self, name: str, view: View) -> Operand:
         return self.kernel.output(name, self[view], fixed=self.fixed(view))
 
+    def packet(self, operand: Operand) -> Packet:
+        """A hook that a GPU may move in words, for an operand that is reached through no other."""
+        self._packets.append(Packet(operand, self._long))
+        return self._packets[-1]
+
     def launch(
         self,
         statement: Statement,
@@ -153,19 +161,23 @@ class Nest:
             breadth = max(breadth, 64 // element_bytes)
         render = partial(
             kernel.render,
-            f"map_{'tiled_' * bool(self._tiles)}{target.schedule}.cl.j2",
             outer=[f"i{axis}" for axis in range(len(outer))],
             extents=[kernel.size(f"n{axis}", extent) for axis, extent in enumerate(outer)],
             length=kernel.size("n", length) if outer or self._tiles else "total",
             width=target.vector_width * 4 // element_bytes,
             tiles=self._tiles,
             copy=copy if copy and copy.is_unit(-1) else None,
+            after_packets=False,
             height=height,
             breadth=breadth,
         )
 
-        def loops(each: Statement) -> str:
-            return render(element=lambda index: "\n".join(each([*index, *at]) for at in short))
+        def loops(each: Statement, kind: str = "tiled_" * bool(self._tiles), **more: Any) -> str:
+            return render(
+                f"map_{kind}{target.schedule}.cl.j2",
+                element=lambda index: "\n".join(each([*index, *at]) for at in short),
+                **more,
+            )
 
         others = (instead or {}).items()
         body = "".join(f"if ({test}) {{\n{loops(each)}\ncontinue;\n}}\n" for test, each in others)
@@ -178,7 +190,18 @@ class Nest:
             self._launch_tiles(body, math.prod(outer) * down * across)
         else:
             kernel.size("total", total := math.prod(outer) * length)
-            self._launch_positions(body, total)
+            each = ceil_div(_POSITIONS_PER_GPU_ITEM, self._unrolled)
+            moved, lanes = packets.choose(self._packets)
+            if moved and target.schedule == "gpu" and not kernel.unbounded:
+                whole = not outer or (
+                    length % lanes == 0 and all(x.rows_are_aligned(lanes) for x in moved)
+                )
+                kernel.size("packed", total // lanes * lanes if whole else 0)
+                rest, each = loops(statement, after_packets=True), lanes if whole else each
+                for packet in moved:
+                    packet.open = True
+                body = loops(statement, "packed_", packets=moved, lanes=lanes) + f"\n{rest}"
+            self._launch_positions(body, total, each)
 
     def _launch_tiles(self, body: str, count: int) -> None:
         if self.kernel.target.schedule == "cpu":
@@ -186,7 +209,7 @@ class Nest:
         else:
             self.kernel.launch_groups(body, (count,), (self.kernel.target.max_group,))
 
-    def _launch_positions(self, body: str, total: int) -> None:
+    def _launch_positions(self, body: str, total: int, per_gpu_item: int) -> None:
         kernel, target = self.kernel, self.kernel.target
         if target.schedule == "cpu":
             least = 1 if kernel.unbounded else _MIN_ITEM // self._unrolled
@@ -197,7 +220,7 @@ class Nest:
         else:
             local = target.max_group
             most = (SMALL_GRID - 1) // local if target.is_cpu else _MAX_GPU_GROUPS
-            each = 1 if kernel.unbounded else ceil_div(_POSITIONS_PER_GPU_ITEM, self._unrolled)
+            each = 1 if kernel.unbounded else per_gpu_item
             kernel.launch_groups(body, (min(most, ceil_div(total, local * each)),), (local,))
 
 

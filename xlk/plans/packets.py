@@ -1,0 +1,88 @@
+"""Lets a GPU work-item move several positions of a map of narrow elements in aligned words.
+
+An access costs a GPU about as much for one byte as for sixteen, and `vloadN` does not join them:
+it promises no alignment, so the compiler splits it again.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from xlk.codegen import ctype
+from xlk.codegen.hooks import Index, Operand, Source
+
+_WORD_BYTES = 16
+_MIN_LANES, _MAX_LANES = 4, 8
+# More would not fit in registers, and have enough loads in flight as they are.
+_MAX_PACKETS = 8
+
+
+class Packet(Source):
+    """An operand that, while it is `open`, is read and written in a private copy.
+
+    Position number `lane` of the copy has a `block` of elements: those of the axes after `axis`.
+    """
+
+    def __init__(self, operand: Operand, axis: int) -> None:
+        self.operand, self.value_dtype, self._axis = operand, operand.value_dtype, axis
+        self.name, self.block = f"xlk_packet_{operand.name}", operand.view.strides[axis]
+        self.open = self.is_read = False
+        self.written: set[int] = set()
+
+    @property
+    def nbytes(self) -> int:
+        return self.block * self.operand.dtype.itemsize
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the blocks lie end to end, with nothing in them that is not the operand's."""
+        view, inner = self.operand.view, slice(self._axis + 1, None)
+        offsets = [0]
+        for extent, stride in zip(view.shape[inner], view.strides[inner], strict=True):
+            offsets = [offset + i * stride for offset in offsets for i in range(extent)]
+        return 0 < self.nbytes <= _WORD_BYTES and set(offsets) == set(range(self.block))
+
+    def word_bytes(self, lanes: int) -> int:
+        return math.gcd(lanes * self.nbytes, _WORD_BYTES)
+
+    def rows_are_aligned(self, lanes: int) -> bool:
+        """Whether each row starts a word, given that the first does."""
+        steps = (s * self.operand.dtype.itemsize for s in self.operand.view.strides[: self._axis])
+        return not any(step % self.word_bytes(lanes) for step in steps)
+
+    def load(self, *index: Index) -> str:
+        self.is_read = True
+        if not self.open:
+            return self.operand.load(*index)
+        value = ctype.decode(self._element(index), self.operand.dtype)
+        return ctype.convert(value, self.operand.dtype, self.value_dtype)
+
+    def store(self, *index: Index, value: str) -> str:
+        self.written.add(self._within(index))
+        if not self.open:
+            return self.operand.store(*index, value=value)
+        return f"{self._element(index)} = {ctype.encode(value, self.operand.dtype)}"
+
+    def _within(self, index: Sequence[Index]) -> int:
+        inner = slice(self._axis + 1, None)
+        pairs = zip(index[inner], self.operand.view.strides[inner], strict=True)
+        return sum(int(at) * stride for at, stride in pairs)
+
+    def _element(self, index: Sequence[Index]) -> str:
+        return f"{self.name}.elements[lane * {self.block} + {self._within(index)}]"
+
+
+def choose(packets: Sequence[Packet]) -> tuple[list[Packet], int]:
+    """Those of a rendered statement's operands that move in words, and the positions in a packet.
+
+    Every output must, or neighbouring work-items would no longer write neighbouring addresses.
+    """
+    if any(x.written and not (x.is_dense and len(x.written) == x.block) for x in packets):
+        return [], 1
+    dense = [x for x in packets if x.is_dense and (x.written or x.is_read)]
+    # Elements of four bytes already reach the memory's speed one at a time.
+    if len(dense) > _MAX_PACKETS or all(x.operand.dtype.itemsize >= 4 for x in dense):
+        return [], 1
+    fitting = _WORD_BYTES // max(x.nbytes for x in dense)
+    return dense, min(max(_MIN_LANES, 1 << (fitting.bit_length() - 1)), _MAX_LANES)
