@@ -33,6 +33,19 @@ def user_block(text: str, tag: str) -> str:
     return f'{_USER_BEGIN}{tag}"\n{text}\n{_USER_END}'
 
 
+def user_places(source: str) -> dict[int, str]:
+    """The "file:line" that `user_block` gave each line of a user's, by its number in `source`."""
+    places, file, start = {}, "", 0
+    for number, line in enumerate(source.split("\n"), 1):
+        if line.lstrip().startswith(_USER_BEGIN):
+            file, start = line.split('"')[1], number
+        elif line.lstrip() == _USER_END:
+            file = ""
+        elif file:
+            places[number] = f"{file}:{number - start}"
+    return places
+
+
 def indent(source: str) -> str:
     """Indents by bracket depth, so that templates need not mind their white space."""
     lines: list[str] = []

@@ -205,7 +205,7 @@ class Kernel:
         cost = math.inf if self.unbounded else sum(view.size for view in self._views)
         source = self._program(body, grid, local)
         binding = self._arguments.binding()
-        explain = partial(usertext.explain, self._texts) if self._texts else None
+        explain = partial(usertext.explain, self._texts, source) if self._texts else None
         self._launches.append(Launch(self.name, source, grid, local, binding, cost, explain))
 
     def _finish(self, name: str, view: View, dtype: DType, epilogue: Epilogue) -> Finish:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from xlk.codegen.environment import USER_FILE, user_block
+from xlk.codegen.environment import USER_FILE, user_block, user_places
 from xlk.errors import CompileError
 
 MAX_TEXT_BYTES = 64 * 1024
@@ -58,8 +58,10 @@ def digest(text: str) -> str:
     return "_" + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
 
 
-def explain(texts: Sequence[UserText], log: str) -> str:
+def explain(texts: Sequence[UserText], source: str, log: str) -> str:
     """The compiler's first complaint, in whichever of a kernel's texts it is."""
+    places = user_places(source)  # NVIDIA's compiler ignores `#line`
+    log = re.sub(r"(?m)^<kernel>:(\d+)", lambda at: places.get(int(at[1]), at[0]), log)
     found = _DIAGNOSTIC.search(log)
     return next((text for text in texts if found and text.tag in found[0]), texts[0]).explain(log)
 
