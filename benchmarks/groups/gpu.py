@@ -18,7 +18,7 @@ from benchmarks.harness import Work
 
 FRAME = (1080, 1920)
 SIDE, IMAGES, TOKENS = 8192, 32, 2048
-SAMPLE_SECONDS, SAMPLES = 0.004, 5
+SAMPLE_SECONDS, SAMPLES = 0.01, 5
 
 
 @dataclass
@@ -88,7 +88,7 @@ def maps(card):
     grid = card.rng.integers(0, 256, (2, SIDE, SIDE), np.uint8)
     (a, ca, ta), (b, cb, tb) = map(card.share, grid.astype(np.float32) / 256)
     ours = xlk.jit(lambda a, b: eleven_ops(xlk, a, b))
-    fused = cupy.fuse(lambda a, b: eleven_ops(cupy, a, b))
+    fused = cupy.fuse(kernel_name="chain")(lambda a, b: eleven_ops(cupy, a, b))
     peers = {"cupy.fuse": lambda: fused(ca, cb), "PyTorch": lambda: eleven_ops(torch, ta, tb)}
     yield Case(f"11-op chain, {SIDE}²", lambda: ours(a, b), peers, moved=3 * size)
     (u, cu, tu), (v, cv, tv) = map(card.share, grid)
@@ -187,7 +187,11 @@ def pixels(card):
     (fg, cfg, tfg), (bg, cbg, tbg) = card.frame(3), card.frame(3)
     a, ca, ta = card.floats(*FRAME, 1, low=0)
     ours = xlk.jit(lambda *x: xlk.saturate_cast(blend(xlk, *x), xlk.uint8))
-    fused = cupy.fuse(lambda *x: cupy.rint(cupy.minimum(blend(cupy, *x), 255)).astype(np.uint8))
+
+    @cupy.fuse
+    def fused(fg, bg, a):
+        return cupy.rint(cupy.minimum(blend(cupy, fg, bg, a), 255)).astype(np.uint8)
+
     peers = {
         "cupy.fuse": lambda: fused(cfg, cbg, ca),
         "PyTorch": lambda: tbg.float().lerp_(tfg.float(), ta).mul_(1.1).clamp_(0, 255).byte(),

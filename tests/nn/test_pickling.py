@@ -42,6 +42,12 @@ def load(stored):
     return pickle.loads(b"\x80\x03" + stored + b".")
 
 
+@pytest.fixture
+def cpu_device():
+    if xlk.get_device().kind != "cpu":
+        pytest.skip("the private arrays of the CPU's products are too large for a GPU")
+
+
 def make_mlp():
     """Each kind of layer, with features that fill no whole panel; and its function in NumPy."""
     up, down, bias = sample((37, 24)), sample((5, 37)), sample(37)
@@ -84,6 +90,7 @@ def test_a_pickle_names_only_what_will_never_move():
     assert ours == {"xlk", "xlk.nn.layers", "xlk.nn.qlinear", "xlk.quant.tensor"}
 
 
+@pytest.mark.usefixtures("cpu_device")
 def test_layers_are_packed_anew_for_each_device():
     mlp, reference = make_mlp()
     x, first = sample((1, 24)), pickle.dumps(mlp)
@@ -97,6 +104,7 @@ def test_layers_are_packed_anew_for_each_device():
         assert stored == first
 
 
+@pytest.mark.usefixtures("cpu_device")
 def test_another_process_with_the_other_schedules(tmp_path):
     mlp, reference = make_mlp()
     x, path = sample((1, 24)), tmp_path / "mlp.pickle"
@@ -131,6 +139,6 @@ def test_an_activation_that_cannot_be_pickled():
 
 
 def test_a_copy_stays_on_its_device():
-    with xlk.use_device(device_with(schedule="cpu", vector_width=4)) as device:
+    with xlk.use_device(device_with(vector_width=4)) as device:
         mlp, _ = make_mlp()
     assert copy.deepcopy(mlp)(sample((1, 24))).device is device
