@@ -10,7 +10,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xlk.codegen.view import View
 from xlk.dtypes import DType
@@ -100,6 +100,9 @@ def _parts(target: Target, items: int, product: Product, least_work: int) -> int
 
 def _block_shape(target: Target, product: Product, blocking: Blocking) -> tuple[int, int]:
     """The rows and columns of an item: large, to pack little, but even between the cores."""
+    if product.b_is_packed and product.k * product.n * product.dtype.itemsize <= _CACHED // 2:
+        # Every item finds `b` in L2, so low blocks cost nothing, and a slower core can take fewer.
+        blocking = replace(blocking, rows=8 * blocking.height)
 
     def sizes(extent: int, most: int, step: int) -> list[int]:
         least = ceil_div(extent, most)

@@ -37,6 +37,7 @@ class Product:
     epilogue: Epilogue | None = None
     paired: bool = False
     depth: int = 0
+    b_is_packed: bool = False
 
     @property
     def batch(self) -> Shape:
