@@ -129,7 +129,8 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
         filters = swap_last(flat.broadcast_to(out.shape[:-2] + flat.shape[1:]))
 
     a, b = (pixels, filters) if last else (filters, pixels)
-    product = Product(a, b, out, problem.dtype, epilogue, depth=depth, b_is_packed=flat.ndim > 3)
+    weights = "b" if flat.ndim > 3 else "" if last else "a"
+    product = Product(a, b, out, problem.dtype, epilogue, depth=depth, weights=weights)
     schedule(plan, product if product.has_loader else product.simplified())
 
 

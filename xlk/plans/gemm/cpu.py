@@ -100,9 +100,12 @@ def _parts(target: Target, items: int, product: Product, least_work: int) -> int
 
 def _block_shape(target: Target, product: Product, blocking: Blocking) -> tuple[int, int]:
     """The rows and columns of an item: large, to pack little, but even between the cores."""
-    if product.b_is_packed and product.k * product.n * product.dtype.itemsize <= _CACHED // 2:
-        # Every item finds `b` in L2, so low blocks cost nothing, and a slower core can take fewer.
+    # Weights that stay in L2 make small blocks nearly free, and a slower core then takes fewer.
+    most_features = _CACHED // (2 * product.k * product.dtype.itemsize)
+    if product.weights == "b" and product.n <= most_features:
         blocking = replace(blocking, rows=8 * blocking.height)
+    elif product.weights == "a" and product.m <= most_features:
+        blocking = replace(blocking, columns=blocking.columns // 2)
 
     def sizes(extent: int, most: int, step: int) -> list[int]:
         least = ceil_div(extent, most)

@@ -37,7 +37,7 @@ class Product:
     epilogue: Epilogue | None = None
     paired: bool = False
     depth: int = 0
-    b_is_packed: bool = False
+    weights: str = ""  # "a" or "b", if that operand is one that costs little to read again
 
     @property
     def batch(self) -> Shape:
@@ -82,7 +82,8 @@ class Product:
     def transposed(self) -> Product:
         """The same work with the operands' roles exchanged."""
         a, b = self.views
-        return replace(self, a=b, b=a).with_results(swap_last)
+        weights = {"a": "b", "b": "a"}.get(self.weights, "")
+        return replace(self, a=b, b=a, weights=weights).with_results(swap_last)
 
     def wide(self) -> Product:
         """The orientation with no more rows than columns."""
