@@ -53,6 +53,13 @@ def hard_values(dtype):
     return np.concatenate([np.array(values).astype(dtype), noise, sample(200, dtype) / 50])
 
 
+def rounded_to_odd(x):
+    """A float32 that rounds further as `x` does. Some versions of ml_dtypes round twice."""
+    near = x.astype(np.float32)
+    moves = np.isfinite(near) & (near != x) & (near.view(np.uint32) % 2 == 0)
+    return np.where(moves, np.nextafter(near, np.float32(np.sign(x - near) * np.inf)), near)
+
+
 def expected_cast(x, dtype, saturating):
     low, high = dtypes.finite_range(dtype)
     real = dtypes.is_float(x.dtype)
@@ -61,7 +68,8 @@ def expected_cast(x, dtype, saturating):
     if dtypes.is_float(dtype):
         wide = x.astype(np.float64 if x.dtype == np.float64 or dtype == np.float64 else np.float32)
         narrower = dtypes.finite_range(x.dtype)[1] > high
-        return (np.clip(wide, low, high) if saturating and narrower else wide).astype(dtype)
+        wide = np.clip(wide, low, high) if saturating and narrower else wide
+        return (rounded_to_odd(wide) if dtype.itemsize < 4 else wide).astype(dtype)
     if not (real or saturating):
         return x.astype(dtype)
     whole = round if saturating else math.trunc
