@@ -33,6 +33,8 @@ _MAX_TILE = 1024
 _MIN_TILE = 256
 # Rows whose neighbouring elements fill a GPU's memory transaction.
 _COALESCED = 32
+# A GPU work-item takes more elements of a row than this, and if it can at most twice as many.
+_PER_MEMBER = 8
 
 
 class Rows:
@@ -230,7 +232,7 @@ def choose_schedule(
 
     if target.schedule == "gpu":
         group = target.max_group
-        team = min(group, _power_below(max(1, rows.length // 8)))
+        team = min(group, _power_below(max(1, (rows.length - 1) // _PER_MEMBER)))
         if not rows.is_dense:
             team = min(team, _power_below(max(1, group // min(rows.columns, _COALESCED))))
         teams = min(group // team, rows.count)

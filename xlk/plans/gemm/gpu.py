@@ -50,9 +50,11 @@ class Tiling:
 
     def fitted(self, target: Target, itemsize: int) -> Tiling:
         tiling = self
-        while tiling.threads > max(target.max_group, 4):
+        while tiling.threads > target.max_group:
             side = "down" if tiling.down >= tiling.across else "across"
             tiling = replace(tiling, **{side: getattr(tiling, side) // 2})
+        if min(tiling.rows, tiling.columns) < 8:
+            tiling = replace(tiling, quads=2)
         if (tiling.rows + tiling.columns + 8) * tiling.depth * itemsize > target.local_memory:
             tiling = replace(tiling, depth=8)
         return tiling
@@ -62,6 +64,7 @@ class Tiling:
         """The largest tile that the result fills, and that leaves enough of them."""
         m, n, itemsize = product.m, product.n, product.dtype.itemsize
         tiles = product.batches * ceil_div(m, 128) * ceil_div(n, 128)
+        tiles *= max(1, min(4, product.k // 256))  # a few parts of k cost less than small tiles
         if min(m, n) > 64 and tiles >= target.compute_units and itemsize == 4:
             tiling = Tiling(16, 16, 2)
         elif min(m, n) > 32:

@@ -32,6 +32,14 @@ class Loader(ABC):
     ) -> str:
         """An expression for `width` neighbours from `(k, j)` on, of which `count` exist."""
 
+    def is_aligned(self, batch: Sequence[Index]) -> str:
+        """The C condition under which `load_run` may be used."""
+        return "true"
+
+    def load_run(self, batch: Sequence[Index], k: Index, j: Index) -> str:
+        """A whole `run` that starts at a multiple of it. A GPU splits a `vloadN` into scalars."""
+        return self.vload(self.run, batch, k, j)
+
     def fill_panel(
         self,
         kernel: Kernel,
@@ -94,6 +102,19 @@ class StridedLoader(Loader):
     ) -> str:
         axis = -2 if self.along_k else -1
         return self.operand.vload(width, *batch, k, j, axis=axis, count=count)
+
+    def is_aligned(self, batch: Sequence[Index]) -> str:
+        if not self.streams:
+            return "true"
+        start, pitch = self.address(batch, 0, 0), self.operand.stride(-1 if self.along_k else -2)
+        size = self.run * self.operand.dtype.itemsize
+        return f"(size_t){start} % {size} == 0 && {pitch} % {self.run} == 0"
+
+    def load_run(self, batch: Sequence[Index], k: Index, j: Index) -> str:
+        if not self.streams:
+            return super().load_run(batch, k, j)
+        vector = self.operand.storage.vector(self.run)
+        return self.decode(f"*(__global const {vector} *){self.address(batch, k, j)}", self.run)
 
     def address(self, batch: Sequence[Index], k: Index, j: Index) -> str:
         return self.operand.pointer(*batch, k, j)
