@@ -8,7 +8,7 @@ import xlk
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 HEAD = """# API reference
 
-Generated from the docstrings by `scripts/reference.py`. [Tensors](tensors.md) has the dtypes and
+Generated from the docstrings by `scripts/reference.py`. [The tour](tour.md) has the dtypes and
 the rules that every function follows. The constants are `e`, `inf`, `nan`, `pi` and `newaxis`.
 """
 # The start of a module's name, and the section for what it defines.
