@@ -78,4 +78,6 @@ def assert_identical(tensor, expected):
 
 
 def has_inline_math():
-    return xlk.get_device()._target.inline_math
+    """Whether xlk's own maths serves throughout. Other CPU drivers mix it with their built-ins."""
+    device = xlk.get_device()
+    return device._target.inline_math and device.platform == "Portable Computing Language"

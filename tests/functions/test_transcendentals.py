@@ -108,7 +108,10 @@ def test_op_strings_get_the_same_functions():
     text = ";".join(f"O{i} = {name}(I0)" for i, name in enumerate([*names, "exp10"]))
     *results, tens = xlk.any_wise(text, FLOATS)
     for name, result in zip(names, results, strict=True):
-        assert_same(result, getattr(xlk, name)(FLOATS).numpy())
+        if has_inline_math():
+            assert_same(result, getattr(xlk, name)(FLOATS).numpy())
+        else:
+            assert_within(UNARY[name][1], result, oracle(name), FLOATS)
     assert_within(1.5 if has_inline_math() else 3, tens, oracle("exp10"), FLOATS)
 
 
