@@ -34,7 +34,7 @@ def launches(work):
 
 
 def host_seconds(work):
-    """The median time to issue a call, on an idle queue. Small tensors leave the cores free."""
+    """The median time to make a call, on an idle queue. Small tensors leave the cores free."""
     times = []
     for _ in range(2000):
         start = time.perf_counter()
