@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.support import ROOT, counting, run_python
+from tests.support import ROOT, counting, run_python, sample
 
 DEMO = ROOT / "examples" / "demo.py"
 
@@ -25,7 +25,7 @@ def test_the_studio_over_the_sample_clip(tmp_path):
 def test_the_studio_frame_against_opencv():
     from benchmarks.groups.studio import Scene
 
-    scene = Scene(720, 1280)
+    scene = Scene(720, 1280, sample((45, 80, 3), np.uint8))
     for _ in range(3):
         with counting() as counts:
             ours = scene.ours()

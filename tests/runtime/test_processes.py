@@ -108,8 +108,8 @@ import os, sys, numpy as np, xlk
 def fork(child):
     if not (pid := os.fork()):
         child()
-        sys.exit()
-    print(os.waitpid(pid, 0)[1], flush=True)
+        sys.exit(3)
+    print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
 
 def step(x):
     return xlk.any_wise("for (volatile int i = 0; i < 100000; i++) O = I0", x)
@@ -122,7 +122,7 @@ for child in (int, int):  # the first fork after a compile drains the queue
     fork(child)
 print([int(x[-1]) for x in results])
 """
-    assert run_python("-W", "ignore", "-c", code).splitlines() == ["1.0", *"000", "[3, 4, 5]"]
+    assert run_python("-W", "ignore", "-c", code).splitlines() == ["1.0", *"333", "[3, 4, 5]"]
 
 
 @pytest.mark.parametrize(

@@ -41,11 +41,19 @@ def _before_fork() -> None:
                 stream.finish()
 
 
+# What a forked child never frees: that would wait for the driver's threads, and it has none.
+inherited: list[object] = []
+
+
 def _refuse_in_child() -> None:
     for stream in streams:
         stream.lock = _Forked()
-        # Never freed: a staged copy would wait for the driver's threads, and the child has none.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(stream))
+    if driver.is_forked():
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object([*streams, *inherited]))
+        # The drivers' own exit handlers hang or crash here. One that is newer runs first: `_exit`.
+        libc = ctypes.CDLL(None)
+        if hasattr(libc, "on_exit"):
+            libc.on_exit(libc._exit, None)
 
 
 if hasattr(os, "register_at_fork"):

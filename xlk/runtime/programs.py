@@ -47,6 +47,7 @@ _build_lock = threading.RLock()
 _kernels: OrderedDict[tuple[Device, str], Any] = OrderedDict()
 _unsaved: dict[str, tuple[Device, Any]] = {}
 _mapped: set[tuple[str, int]] = set()
+process.inherited += [_kernels, _unsaved]
 
 
 @contextmanager
