@@ -21,6 +21,7 @@ from xlk.plans.plan import Plan
 from xlk.target import Target
 
 _FEW_ROWS = 4
+_MANY_ROWS = 96
 _NEAR = 128  # rows up to this far apart share pages, and few enough sets of the cache
 _CACHED = 2**19  # bytes of a matrix so small that prefetching it would only be in the way
 _SMALL = 16  # the most columns for the direct kernel
@@ -59,8 +60,9 @@ class Blocking:
 
     @staticmethod
     def choose(target: Target, dtype: DType) -> Blocking:
-        height = 8 if target.vector_width == 16 else 6
-        rows = round_up(1024 // dtype.itemsize, height)
+        # Cores with 16 lanes have 1 MiB of L2 or more, and others often half of that.
+        height, column_bytes = (8, 1024) if target.vector_width == 16 else (6, 576)
+        rows = round_up(column_bytes // dtype.itemsize, height)
         return Blocking(target.lanes(dtype), height, K_ALIGNMENT, rows, 256)
 
 
@@ -149,6 +151,10 @@ def _blocked(plan: Plan, product: Product) -> None:
     if isinstance(product.b, View) and product.b.strides[-1] == 1:
         b.in_place = _suits_tile(product.b, product) and product.n % blocking.width == 0
     if isinstance(product.b, View) and product.k * product.n * product.b.dtype.itemsize < _CACHED:
+        b.streams = False
+    # A tile of narrow vectors has no spare slots for a prefetch at each step of k. With many tiles,
+    # a short burst between them does as well.
+    if isinstance(product.b, View) and plan.target.vector_width < 16 and product.m >= _MANY_ROWS:
         b.streams = False
     body = frame.render("blocked_cpu", a=a, b=b, s=blocking)
     frame.kernel.launch_items(body, frame.parts * blocks)
