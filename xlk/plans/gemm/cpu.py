@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import ceil_div, round_up
-from xlk.plans.gemm.loaders import is_along_k
+from xlk.plans.gemm.loaders import StridedLoader, is_along_k
 from xlk.plans.gemm.product import K_ALIGNMENT, Frame, Product, power_above, power_below
 from xlk.plans.plan import Plan
 from xlk.target import Target
@@ -154,8 +154,8 @@ def _blocked(plan: Plan, product: Product) -> None:
         b.streams = False
     # A tile of narrow vectors has no spare slots for a prefetch at each step of k. With many tiles,
     # a short burst between them does as well.
-    if isinstance(product.b, View) and plan.target.vector_width < 16 and product.m >= _MANY_ROWS:
-        b.streams = False
+    if isinstance(b, StridedLoader) and plan.target.vector_width < 16 and product.m >= _MANY_ROWS:
+        b.streams, b.bursts = False, b.streams
     body = frame.render("blocked_cpu", a=a, b=b, s=blocking)
     frame.kernel.launch_items(body, frame.parts * blocks)
     frame.finish()
@@ -179,10 +179,12 @@ def _dots(plan: Plan, product: Product) -> None:
     parts = _parts(plan.target, product.batches * across, product, _MIN_STREAMED_WORK)
     frame = Frame(plan, product, parts)
     frame.kernel.size("across", across)
+    a, b = frame.loader("a", along_k=True), frame.loader("b", along_k=True)
+    b.streams &= plan.target.vector_width == 16  # on AVX2, reading ahead measured slower
     body = frame.render(
         "dots_cpu",
-        a=frame.loader("a", along_k=True),
-        b=frame.loader("b", along_k=True),
+        a=a,
+        b=b,
         lanes=plan.target.lanes(product.dtype),
         height=height,
         width=width,

@@ -96,6 +96,15 @@ class StridedLoader(Loader):
     def __init__(self, operand: Operand, along_k: bool) -> None:
         self.operand, self.type, self.along_k = operand, operand.type, along_k
         self.streams = operand.is_unit(-2 if along_k else -1)
+        self.bursts = False  # whether to prefetch between tiles, in place of streaming
+
+    def prefetch(self, batch: Sequence[Index], k: str, depth: str, j: str, width: int) -> str:
+        """Only across k: along it, the hardware follows each column by itself."""
+        if self.along_k or not self.bursts:
+            return ""
+        rows = f"xlk_index row = {k}; row < min({k} + {depth}, k_last); row++"
+        ends = (self.operand.prefetch(*batch, "row", j, ahead=at) for at in (0, width - 1))
+        return f"for ({rows}) {{\n{'; '.join(ends)};\n}}"
 
     def vload(
         self, width: int, batch: Sequence[Index], k: Index, j: Index, count: Index | None = None
