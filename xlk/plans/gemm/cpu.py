@@ -154,7 +154,8 @@ def _blocked(plan: Plan, product: Product) -> None:
         b.streams = False
     # A tile of narrow vectors has no spare slots for a prefetch at each step of k. With many tiles,
     # a short burst between them does as well.
-    if isinstance(b, StridedLoader) and plan.target.vector_width < 16 and product.m >= _MANY_ROWS:
+    plain = isinstance(product.b, View) and plan.target.vector_width < 16
+    if plain and isinstance(b, StridedLoader) and product.m >= _MANY_ROWS:
         b.streams, b.bursts = False, b.streams
     body = frame.render("blocked_cpu", a=a, b=b, s=blocking)
     frame.kernel.launch_items(body, frame.parts * blocks)
