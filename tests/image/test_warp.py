@@ -57,6 +57,7 @@ def test_each_sampler_against_the_definition(interpolation, border, dtype, chann
 
 
 def test_nearest_rounds_halves_as_opencv_does():
+    pytest.importorskip("cv2", minversion="5.1")  # 5.0 breaks ties another way
     image, shift = noise(9, 300, 1, np.uint16)[..., 0], np.array([[1, 0, 2.5], [0, 1, 0.5]])
     expected = cv2.warpAffine(image, shift, (300, 9), flags=cv2.INTER_NEAREST)
     assert_same(warp_affine(image, shift, interpolation="nearest"), expected)
