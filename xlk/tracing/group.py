@@ -188,8 +188,9 @@ class Group:
 def as_stored(value: ex.Expression, dtype: dtypes.DType) -> ex.Expression:
     """The value that a load would find after a store of `value`."""
     value = ex.cast(value, dtype)
-    narrow = isinstance(value, ex.Node) and dtype in dtypes.NARROW_FLOATS
-    return replace(value, exact=False) if narrow and isinstance(value, ex.Node) else value
+    if isinstance(value, ex.Node) and dtype in dtypes.NARROW_FLOATS:
+        return replace(value, exact=False)
+    return value
 
 
 def pruned(work: Map) -> Map:
