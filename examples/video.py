@@ -49,9 +49,9 @@ class Reader:
             raise VideoError(f"cannot read {self.name}: {_why(error)}") from None
         if not self._container.streams.video:
             raise VideoError(f"cannot read {self.name}: it has no video stream")
-        self._stream = self._container.streams.video[0]
-        self.rate = self._stream.average_rate or Fraction(25)
-        self.count = min(filter(None, (self._stream.frames, limit)), default=None)
+        self._queue = self._container.streams.video[0]
+        self.rate = self._queue.average_rate or Fraction(25)
+        self.count = min(filter(None, (self._queue.frames, limit)), default=None)
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return self.frames("rgb24")
@@ -61,7 +61,7 @@ class Reader:
         done = 0
         with self._container:
             try:
-                for frame in islice(self._container.decode(self._stream), self._limit):
+                for frame in islice(self._container.decode(self._queue), self._limit):
                     size = size or {"width": frame.width, "height": frame.height}
                     yield frame.to_ndarray(format=format, **size)
                     done += 1
@@ -94,14 +94,14 @@ class Writer:
             self._container = av.open(str(self.path), "w", format="mp4")
             # One thread, or the encoder would still be at work while the next frame is timed.
             options = {"preset": "veryfast", "threads": "1"}
-            self._stream = self._container.add_stream("h264", rate=self._rate, options=options)
+            self._queue = self._container.add_stream("h264", rate=self._rate, options=options)
             # 4:2:0 needs even sizes.
-            self._stream.height, self._stream.width = (n + n % 2 for n in frame.shape[:2])
-        self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(frame, format=format)))
+            self._queue.height, self._queue.width = (n + n % 2 for n in frame.shape[:2])
+        self._container.mux(self._queue.encode(av.VideoFrame.from_ndarray(frame, format=format)))
 
     def __exit__(self, *details: object) -> None:
         if self._container is not None:
-            self._container.mux(self._stream.encode())
+            self._container.mux(self._queue.encode())
             self._container.close()
 
 

@@ -67,7 +67,7 @@ def counting():
     """After the block: its `launches`, `compiles`, `allocations`, and added `peak_bytes`."""
     counts = SimpleNamespace()
     cache_before, memory_before = xlk.cache_info(), xlk.memory_info()
-    pool = xlk.get_device()._stream.pool
+    pool = xlk.get_device()._queue.pool
     pool._peak = pool.live
     with xlk.profile() as profile:
         yield counts
@@ -85,7 +85,7 @@ def device_with(**traits):
     """The default device's twin on a queue of its own, planning as if it had other traits, such as
     `vector_width=4`, `max_group=64` or `fp64=False`."""
     default = xlk.get_device()
-    device = xlk.Device.from_queue(driver.opencl().CommandQueue(default._stream.context))
+    device = xlk.Device.from_queue(driver.opencl().CommandQueue(default._queue.context))
     device._target = replace(default._target, **traits)
     return device
 

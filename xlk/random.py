@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from xlk import dispatch, dtypes
-from xlk.dispatch import TensorLike, apply
+from xlk import dtypes, interception, transfers
+from xlk.dispatch import apply
 from xlk.dtypes import DTypeLike, as_dtype
 from xlk.errors import naming
 from xlk.layout import ShapeLike, as_shape
 from xlk.plans.creation import plan_random
 from xlk.runtime.selection import DeviceLike, get_device
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike
 
 __all__ = ["normal", "uniform"]
 
@@ -42,10 +43,10 @@ def _draw(
     out: Tensor | None,
 ) -> Tensor:
     with naming(name):
-        key = dispatch.compute(_new_key) if seed is None else dispatch.compute(_key, seed)
+        key = interception.compute(_new_key) if seed is None else interception.compute(_key, seed)
         parameters = (as_shape(shape), as_dtype(dtypes.float32 if dtype is None else dtype))
         asked = None if device is None else get_device(device)
-        where = dispatch.common_device(*operands, out, device=asked)
+        where = transfers.common_device(*operands, out, device=asked)
         return apply(
             name, plan_random, (key, *operands), (*parameters, name == "normal"), out, where
         )

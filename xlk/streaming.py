@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from xlk import dispatch, trees
+from xlk import dispatch, transfers, trees
 from xlk.errors import naming
 from xlk.runtime import driver
 from xlk.runtime.selection import get_device
@@ -53,7 +53,7 @@ class _Pipeline:
 
     def run(self, items: Iterator[Any], depth: int) -> Generator[Any, None, None]:
         jobs: deque[_Job] = deque()
-        queue, drains = self._device._stream, True
+        queue, drains = self._device._queue, True
         try:
             while True:
                 try:
@@ -88,7 +88,7 @@ class _Pipeline:
             places = trees.mapped(lambda x: _TENSOR if isinstance(x, Tensor) else x, result)
             del result
             job.inputs = [x for x in job.inputs if _is_unshared(x)]
-            job.events.append(self._device._stream.marker())
+            job.events.append(self._device._queue.marker())
             arrays = iter([self._download(x, job) for x in job.outputs])
             job.result = trees.mapped(lambda x: next(arrays) if x is _TENSOR else x, places)
         except BaseException:
@@ -97,30 +97,30 @@ class _Pipeline:
         return job
 
     def _upload(self, x: Any, job: _Job) -> Any:
-        if not (isinstance(x, np.ndarray) or dispatch.is_torch(x)):
+        if not (isinstance(x, np.ndarray) or transfers.is_torch(x)):
             return x
         with naming("stream"):
-            array = dispatch.on_device(dispatch.host_array(x), self._device)
+            array = transfers.narrowed_on(transfers.host_array(x), self._device)
             form = (array.shape, array.dtype)
             found = next((i for i, t in enumerate(self._idle) if (t.shape, t.dtype) == form), None)
             if found is None:  # earlier work may still use a buffer from the pool
-                tensor = dispatch.upload(array, self._device)
+                tensor = transfers.upload(array, self._device)
             else:
-                dispatch.write(tensor := self._idle.pop(found), array, beside=True)
+                transfers.write(tensor := self._idle.pop(found), array, overlapped=True)
         job.inputs.append(tensor)
         return tensor._view(tensor._layout)
 
-    def _download(self, tensor: Tensor, job: _Job) -> dispatch.HostArray:
+    def _download(self, tensor: Tensor, job: _Job) -> transfers.HostArray:
         array = np.empty(tensor.shape, tensor.dtype)
         if tensor.size:
             # A tensor that the step has kept may be written again: then the next step must wait.
-            beside = _is_unshared(tensor)
-            job.events.append(dispatch.start_read(tensor, array, beside=beside))
+            overlapped = _is_unshared(tensor)
+            job.events.append(transfers.start_read(tensor, array, overlapped=overlapped))
         return array
 
     def _finish(self, jobs: deque[_Job]) -> Any:
         job = jobs[0]
-        self._device._stream.wait(job.events)
+        self._device._queue.wait(job.events)
         jobs.popleft()
         self._idle += job.inputs
         return job.result

@@ -5,7 +5,7 @@ from unittest import mock
 
 import xlk
 from tests.support import device_with
-from xlk import dispatch
+from xlk import transfers
 from xlk.runtime import op_cache
 from xlk.runtime.executable import Executable
 
@@ -30,7 +30,7 @@ def launches(call, **traits):
     with (
         mock.patch.object(op_cache, "executable", idle_executable),
         mock.patch.dict(op_cache.entries),
-        mock.patch.object(dispatch, "read", lambda tensor, array: array.fill(0)),
+        mock.patch.object(transfers, "read", lambda tensor, array: array.fill(0)),
         xlk.use_device(device_with.__wrapped__(**traits)),
     ):
         call()

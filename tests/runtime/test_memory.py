@@ -18,7 +18,7 @@ def device():
 
 
 def test_a_full_device_frees_garbage_then_refuses_then_carries_on(device):
-    device._stream.pool._capacity = 10 * 2**20
+    device._queue.pool._capacity = 10 * 2**20
     step = xlk.jit(lambda x: x + 1.0)
     x = xlk.ones(2**20, device=device)
     gc.disable()
@@ -63,7 +63,7 @@ except xlk.OutOfMemoryError:
 @pytest.mark.parametrize("call", ["launch", "copy"])
 def test_a_driver_that_runs_out_at_first_use_of_a_buffer(device, monkeypatch, call):
     """As a GPU's does."""
-    owner, name = (device._stream, "_enqueue") if call == "launch" else (pyopencl, "enqueue_copy")
+    owner, name = (device._queue, "_enqueue") if call == "launch" else (pyopencl, "enqueue_copy")
     real, x = getattr(owner, name), xlk.asarray(np.arange(9, dtype=np.float32), device=device)
 
     def enqueue(*args, **options):

@@ -11,11 +11,11 @@ import pytest
 
 import xlk
 from tests.tracing.test_random_programs import arguments, program
-from xlk import dispatch
+from xlk import interception
 from xlk.codegen import expression as ex
 from xlk.tracing.fusion import fuse, placed
 from xlk.tracing.recorder import Recorder
-from xlk.tracing.trace import is_memory, sketch
+from xlk.tracing.trace import in_memory, sketch
 from xlk.tracing.weaving import weave
 
 ROOM = 2**40  # elements for each root
@@ -35,14 +35,14 @@ class Machine:
 
     def addresses(self, view):
         start = view.offset + self.shifts.get(view.slot, 0)
-        if is_memory(view):
+        if view.is_memory:
             start += self.trace.root(view) * ROOM
         steps = zip(np.indices(view.shape, sparse=True), view.strides, strict=True)
         return np.broadcast_to(sum((i * s for i, s in steps), start), view.shape).ravel()
 
     def read(self, view):
         at = self.addresses(view)
-        if not is_memory(view):
+        if not view.is_memory:
             return mix(view.slot, at.astype(np.uint64))
         return np.array([self.memory.get(each, each) for each in at.tolist()], np.uint64)
 
@@ -63,7 +63,7 @@ class Machine:
         for view, _ in work.stores:
             for index, at in enumerate(self.addresses(view).tolist()):
                 assert writer.setdefault(at, index) == index
-        for view in filter(is_memory, work.loads):
+        for view in in_memory(work.loads):
             assert all(writer.get(at, i) == i for i, at in enumerate(self.addresses(view).tolist()))
         for (view, _), result in zip(work.stores, results, strict=True):
             self.write(view, np.broadcast_to(result, view.size))
@@ -79,7 +79,7 @@ class Machine:
 def check(seed, length):
     recorder, (tensors, gain, _) = Recorder(), arguments(seed, 0)
     moving = recorder.number(np.int64(1), frozenset())
-    with dispatch.recording(recorder):
+    with interception.tracing(recorder):
         results = program(seed, length)(tensors, gain, moving)
     shown = [recorder.view(x) for x in (*results, *tensors)]
     trace, target = recorder.trace, xlk.get_device()._target

@@ -225,7 +225,7 @@ class Operand(Strided, Source):
         )
 
 
-class Table(Source):
+class TableAddress(Source):
     """The address of a tensor's first element, whatever the index."""
 
     def __init__(self, operand: Operand) -> None:

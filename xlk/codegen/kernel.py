@@ -14,7 +14,16 @@ from xlk.codegen import library, usertext
 from xlk.codegen.arguments import Arguments, Binding, Value
 from xlk.codegen.ctype import storage_type
 from xlk.codegen.environment import environment, indent
-from xlk.codegen.hooks import Counter, Finish, Fused, HostScalar, Index, Operand, Source, Table
+from xlk.codegen.hooks import (
+    Counter,
+    Finish,
+    Fused,
+    HostScalar,
+    Index,
+    Operand,
+    Source,
+    TableAddress,
+)
 from xlk.codegen.overloads import Overload, overloads
 from xlk.codegen.usertext import UserText
 from xlk.codegen.view import View
@@ -54,7 +63,7 @@ class Epilogue:
     operands: tuple[View, ...] = ()
 
 
-class Kernel:
+class KernelBuilder:
     """A template is the body of a kernel. It may use `xlk_index`, a signed type that holds any
     offset, `target`, the functions of `kernels/lib/`, and `{% call preamble() %}` for helpers."""
 
@@ -106,9 +115,9 @@ class Kernel:
             return self.scalar(f"xlk_v_{name}", view, view.dtype if dtype is None else dtype)
         return self.input(name, view, dtype, fixed=fixed, fuses=fuses)
 
-    def table(self, name: str, view: View) -> Table:
+    def table(self, name: str, view: View) -> TableAddress:
         """The source for an `ex.Table`."""
-        return Table(self.input(name, view))
+        return TableAddress(self.input(name, view))
 
     def counter(self, name: str, view: View, *, fixed: Collection[int] = ()) -> Counter:
         self._views.append(view)

@@ -10,6 +10,9 @@ from xlk.codegen.expression import Arg
 from xlk.dtypes import DType, Scalar, bits_dtype
 from xlk.layout import Layout, Shape
 
+# The slot of a view that has no memory: a counter, or an operand that was left out.
+NO_SLOT = -1
+
 
 @dataclass(frozen=True)
 class View:
@@ -22,6 +25,11 @@ class View:
     layout: Layout
     offset: int = 0
     scalar: Scalar | None = None
+
+    @property
+    def is_memory(self) -> bool:
+        """Whether the elements lie in a buffer, as those of a host scalar or a counter do not."""
+        return self.slot != NO_SLOT and not self.scalar
 
     @property
     def shape(self) -> Shape:

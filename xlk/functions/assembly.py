@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xlk import dispatch, dtypes
-from xlk.dispatch import TensorLike, apply, as_tensors
+from xlk.dispatch import apply
 from xlk.errors import naming
 from xlk.functions import elementwise
 from xlk.functions.indexing import take
@@ -17,6 +17,7 @@ from xlk.functions.views import broadcast_to, expand_dims, ravel, reshape
 from xlk.layout import Axes, ShapeLike, along, as_ints, normalize_axis
 from xlk.plans import assembly
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike, as_tensors
 
 __all__ = [
     "concat", "concatenate", "diff", "dstack", "hstack", "pad", "repeat", "roll", "stack", "tile",

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from xlk import dispatch
-from xlk.dispatch import TensorLike, apply, as_tensor
+from xlk import dispatch, transfers
+from xlk.dispatch import apply
 from xlk.dtypes import DTypeLike, as_dtype
 from xlk.errors import naming
 from xlk.plans import elementwise
 from xlk.runtime.selection import DeviceLike, get_device
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike, as_tensor
 
 __all__ = ["ascontiguousarray", "astype", "copy", "saturate_cast"]
 
@@ -26,7 +27,7 @@ def astype(
     with naming("astype"):
         dtype = as_dtype(dtype)
         if device is not None and getattr(x, "device", None) is not get_device(device):
-            x = dispatch.upload(dispatch.host_array(x), get_device(device))
+            x = transfers.upload(transfers.host_array(x), get_device(device))
     if type(x) is Tensor and x.dtype == dtype:
         return dispatch.copy(x, out) if copy or out is not None else x
     return apply("astype", elementwise.plan_map, (x,), (elementwise.cast, dtype), out)
@@ -41,7 +42,7 @@ def saturate_cast(x: TensorLike, dtype: DTypeLike, *, out: Tensor | None = None)
 
 def copy(x: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """A contiguous copy."""
-    return dispatch.copy(as_tensor(x, dispatch.common_device(x, out)), out)
+    return dispatch.copy(as_tensor(x, transfers.common_device(x, out)), out)
 
 
 def ascontiguousarray(x: TensorLike) -> Tensor:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from xlk import dispatch, dtypes
+from xlk import dispatch, dtypes, transfers
 from xlk.codegen.arguments import converter
-from xlk.dispatch import TensorLike, apply, as_tensor
+from xlk.dispatch import apply
 from xlk.dtypes import DType, DTypeLike, as_dtype, describe_scalar
 from xlk.errors import naming
 from xlk.functions.views import broadcast_to, ravel
@@ -19,6 +19,7 @@ from xlk.plans import creation
 from xlk.plans.elementwise import plan_assign
 from xlk.runtime.selection import DeviceLike, get_device
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike, as_tensor
 
 __all__ = [
     "arange", "empty", "empty_like", "eye", "full", "full_like", "linspace", "meshgrid", "ones",
@@ -31,15 +32,15 @@ def _or_float32(dtype: DTypeLike) -> DType:
 
 
 def _filled(shape: ShapeLike, value: Any, dtype: DTypeLike, device: DeviceLike) -> Tensor:
-    result = dispatch.allocate(as_shape(shape), _or_float32(dtype), get_device(device))
+    result = transfers.allocate(as_shape(shape), _or_float32(dtype), get_device(device))
     if value is not None:
-        apply("fill", plan_assign, (dispatch.assignable(value, result),), (), result)
+        apply("fill", plan_assign, (transfers.assignable(value, result),), (), result)
     return result
 
 
 def _filled_like(x: TensorLike, value: Any, dtype: DTypeLike, device: DeviceLike) -> Tensor:
-    model: Any = x if isinstance(x, Tensor) else dispatch.host_array(x)
-    where = dispatch.common_device(x) if device is None else device
+    model: Any = x if isinstance(x, Tensor) else transfers.host_array(x)
+    where = transfers.common_device(x) if device is None else device
     return _filled(model.shape, value, model.dtype if dtype is None else dtype, where)
 
 
@@ -68,10 +69,10 @@ def full(
     """A tensor of one value, or of an array broadcast to `shape`."""
     scalar = describe_scalar(fill_value)
     if scalar is None and not isinstance(fill_value, Tensor):
-        fill_value = dispatch.host_array(fill_value, None if dtype is None else as_dtype(dtype))
+        fill_value = transfers.host_array(fill_value, None if dtype is None else as_dtype(dtype))
     if dtype is None:
         dtype = dtypes.promote(scalar or fill_value.dtype)
-    where = dispatch.common_device(fill_value) if device is None else device
+    where = transfers.common_device(fill_value) if device is None else device
     return _filled(shape, fill_value, dtype, where)
 
 
@@ -204,7 +205,7 @@ def meshgrid(*arrays: TensorLike, indexing: str = "xy", copy: bool = True) -> li
     """Coordinate grids from vectors. With `copy=False` they are broadcast views."""
     if indexing not in ("xy", "ij"):
         raise ValueError(f"indexing is 'xy' or 'ij', not {indexing!r}")
-    device = dispatch.common_device(*arrays)
+    device = transfers.common_device(*arrays)
     vectors = [ravel(as_tensor(x, device)) for x in arrays]
     axes = list(range(len(vectors)))
     if indexing == "xy":

@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from xlk import dispatch, dtypes
-from xlk.dispatch import TensorLike, apply_many
+from xlk import dispatch, dtypes, transfers
+from xlk.dispatch import apply_many
 from xlk.dtypes import DType, DTypeLike, as_dtype, describe_scalar
 from xlk.errors import named as named_error
 from xlk.errors import naming
 from xlk.layout import Layout, Shape, ShapeLike, as_shape
 from xlk.plans.any_wise import gives_tuple, plan_any_wise, result_shape
 from xlk.plans.custom import Parameters, Template, plan_template
-from xlk.plans.plan import Operand, Plan
+from xlk.plans.plan import OperandForm, Plan
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike
 
 __all__ = ["any_wise", "kernel"]
 
@@ -69,12 +70,12 @@ def any_wise(
 def _dry_plan(name: str, operands: Sequence[Any], outs: Sequence[Tensor] = ()) -> Plan:
     """A plan to look at and not to run: nothing is uploaded or compiled for it."""
 
-    def describe(x: Any) -> Operand:
+    def describe(x: Any) -> OperandForm:
         if isinstance(x, Tensor):
             return x._layout
-        return describe_scalar(x) or Layout(np.shape(x), dispatch.host_array(x).dtype)
+        return describe_scalar(x) or Layout(np.shape(x), transfers.host_array(x).dtype)
 
-    target = dispatch.common_device(*operands, *outs)._target
+    target = transfers.common_device(*operands, *outs)._target
     return Plan(name, target, [describe(x) for x in operands], [x._layout for x in outs])
 
 

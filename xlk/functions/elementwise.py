@@ -10,10 +10,11 @@ import numpy as np
 
 from xlk import dtypes
 from xlk.codegen import derived, ops
-from xlk.dispatch import TensorLike, apply
+from xlk.dispatch import apply
 from xlk.errors import naming
 from xlk.plans.elementwise import plan_map
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike
 
 __all__ = [
     "abs", "absolute", "acos", "acosh", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",

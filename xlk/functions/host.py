@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from xlk import dispatch, dtypes
-from xlk.dispatch import HostArray
+from xlk import dtypes, transfers
 from xlk.dtypes import DTypeLike
 from xlk.errors import naming
-from xlk.functions.casting import astype
+from xlk.functions.casting import ascontiguousarray, astype
 from xlk.runtime.selection import DeviceLike, get_device
 from xlk.tensor import Tensor
+from xlk.transfers import HostArray
 
 __all__ = ["array", "asarray"]
 
@@ -34,13 +34,13 @@ def asarray(
         if copy is False:
             raise ValueError("copy=False, but moving data to the device takes a copy")
         where = get_device(device)
-        if dispatch.has_deferred(obj):
-            return dispatch.holding(obj, where, dtype)
-        data = dispatch.host_array(obj, dtype)
+        if transfers.has_deferred(obj):
+            return transfers.tensor_of_numbers(obj, where, dtype)
+        data = transfers.host_array(obj, dtype)
         if dtype is None:
-            return dispatch.upload(data, where)
-        data = dispatch.holdable(data, dtype, where)
-        return astype(dispatch.upload(data, where), dtype, copy=False)
+            return transfers.upload(data, where)
+        data = transfers.narrowed_for(data, dtype, where)
+        return astype(transfers.upload(data, where), dtype, copy=False)
 
 
 def array(
@@ -62,7 +62,7 @@ def download(tensor: Tensor, out: HostArray | None) -> HostArray:
     elif not out.flags.writeable:
         raise ValueError("numpy: out is read-only")
     if out.flags.c_contiguous:
-        dispatch.read(tensor, out)
+        transfers.read(ascontiguousarray(tensor), out)
     else:
         out[...] = download(tensor, None)
     return out

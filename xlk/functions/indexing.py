@@ -5,13 +5,14 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from xlk import dispatch, dtypes
-from xlk.dispatch import TensorLike, apply, as_tensor
+from xlk import dtypes, transfers
+from xlk.dispatch import apply
 from xlk.errors import naming
 from xlk.functions.views import ravel
 from xlk.layout import check_index, normalize_axis
 from xlk.plans import indexing
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike, as_tensor
 
 __all__ = ["gather", "take", "take_along_axis"]
 
@@ -20,7 +21,7 @@ def checked_indices(indices: Any, axis: int, extent: int) -> Any:
     """Host indices as an integer array, refused if one is out of range. A Tensor is unchanged."""
     if isinstance(indices, Tensor):
         return indices
-    array = dispatch.host_array(indices)
+    array = transfers.host_array(indices)
     if not array.size:
         return array.astype(dtypes.int64)
     if not dtypes.is_integer(array.dtype):
@@ -31,7 +32,7 @@ def checked_indices(indices: Any, axis: int, extent: int) -> Any:
 
 
 def _operands(x: Any, indices: Any, axis: int | None, out: Any) -> tuple[tuple[Tensor, Any], int]:
-    data = as_tensor(x, dispatch.common_device(x, indices, out))
+    data = as_tensor(x, transfers.common_device(x, indices, out))
     if axis is None:
         data, axis = ravel(data), 0
     axis = normalize_axis(axis, data.ndim)

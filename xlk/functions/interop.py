@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xlk import dispatch
+from xlk import transfers
 from xlk.dtypes import as_dtype
 from xlk.errors import naming
 from xlk.functions.host import asarray
@@ -33,7 +33,7 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
         raise TypeError(f"from_dlpack: {type(x).__name__} has no __dlpack__")
     if copy is False:
         raise BufferError("from_dlpack: copy=False, but moving data to the device takes a copy")
-    return asarray(x if dispatch.is_torch(x) else np.from_dlpack(x), device=device)
+    return asarray(x if transfers.is_torch(x) else np.from_dlpack(x), device=device)
 
 
 def to_dlpack(x: Tensor, *, stream: Any = None, copy: bool | None = None, **request: Any) -> Any:
@@ -54,7 +54,7 @@ def from_pyopencl(array: Any) -> Tensor:
     device, dtype = Device.from_queue(array.queue), as_dtype(array.dtype)
     shape = tuple(map(int, array.shape))
     if not array.size:
-        return dispatch.allocate(shape, dtype, device)
+        return transfers.allocate(shape, dtype, device)
     if not isinstance(array.base_data, cl.MemoryObjectHolder):
         raise TypeError("the array is in shared virtual memory, not in a buffer")
     if any(step % dtype.itemsize for step in (array.offset, *array.strides)):
@@ -92,7 +92,7 @@ def _unpickle(version: int, *fields: Any) -> Tensor:
     name, shape, data = fields
     dtype = as_dtype(name)
     bits = np.frombuffer(data, f"<u{dtype.itemsize}").astype(f"=u{dtype.itemsize}", copy=False)
-    return dispatch.upload(bits.view(dtype).reshape(shape), get_device())
+    return transfers.upload(bits.view(dtype).reshape(shape), get_device())
 
 
 _unpickle.__module__ = "xlk"

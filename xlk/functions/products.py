@@ -5,12 +5,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 
-from xlk.dispatch import TensorLike, apply, as_tensors
+from xlk.dispatch import apply
 from xlk.dtypes import DTypeLike, as_dtype
 from xlk.errors import naming
 from xlk.layout import Shape, ShapeLike, as_ints, is_one_int
 from xlk.plans.gemm.contractions import plan_matmul, plan_tensordot, plan_vecdot
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike, as_tensors
 
 __all__ = ["matmul", "tensordot", "vecdot"]
 

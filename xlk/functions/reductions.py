@@ -8,7 +8,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from xlk.dispatch import TensorLike, apply, as_tensor, common_device
+from xlk.dispatch import apply
 from xlk.dtypes import DTypeLike, as_dtype
 from xlk.errors import named, naming
 from xlk.functions.views import reshape
@@ -16,6 +16,7 @@ from xlk.layout import Axes, as_ints
 from xlk.plans.reduce import plan_reduce
 from xlk.plans.scan import plan_scan
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike, as_tensor, common_device
 
 __all__ = [
     "all", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "cumulative_prod",

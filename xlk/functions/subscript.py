@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xlk import dispatch, dtypes
+from xlk import dispatch, dtypes, transfers
 from xlk.codegen import expression as ex
 from xlk.codegen import ops
 from xlk.dispatch import apply
@@ -36,7 +36,7 @@ def _items(key: Any) -> tuple[Any, ...]:
     if any(isinstance(item, bool | np.bool_) for item in items):
         raise IndexError("True and False are not indices")
     return tuple(
-        dispatch.host_array(item)
+        transfers.host_array(item)
         if isinstance(item, list | tuple | range)
         or (hasattr(item, "__array__") and not isinstance(item, Tensor | np.generic))
         else item
@@ -60,7 +60,7 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
         dispatch.assign(x._view(*x._layout.index(items)), value)
         return
     with naming("assign"):
-        value = dispatch.assignable(value, x)
+        value = transfers.assignable(value, x)
         if len(arrays) == 1 and _is_mask(arrays[0]) and _set_where(x, items, arrays[0], value):
             return
         view, indices, axes, place = _advanced(x, items)

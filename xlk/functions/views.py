@@ -7,13 +7,13 @@ import operator
 from collections.abc import Sequence
 from itertools import pairwise
 
-from xlk import dispatch, layout
-from xlk.dispatch import TensorLike, as_tensor
+from xlk import dispatch, interception, layout, transfers
 from xlk.errors import naming
 from xlk.layout import Axes, Layout, Shape, ShapeLike, along, as_ints, as_shape
 from xlk.layout import normalize_axes as axes_of
 from xlk.layout import normalize_axis as axis_of
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike, as_tensor
 
 __all__ = [
     "broadcast_arrays", "broadcast_shapes", "broadcast_to", "expand_dims", "flip", "fliplr",
@@ -38,7 +38,7 @@ def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
 @naming("broadcast_arrays")
 def broadcast_arrays(*arrays: TensorLike) -> list[Tensor]:
     """Views of the arrays in their common shape."""
-    tensors = dispatch.as_tensors(*arrays)
+    tensors = transfers.as_tensors(*arrays)
     shape = layout.broadcast_shapes(*(x.shape for x in tensors))
     return [broadcast_to(x, shape) for x in tensors]
 
@@ -184,7 +184,9 @@ def narrow(x: TensorLike, axis: int, start: int, length: int) -> Tensor:
             raise IndexError(f"{length} entries from {start} do not fit axis {axis} of {shape}")
         return first * stride if length else 0
 
-    return dispatch.shifted(tensor[along(axis, slice(length))], dispatch.compute(offset, start))
+    return interception.shifted(
+        tensor[along(axis, slice(length))], interception.compute(offset, start)
+    )
 
 
 @naming("split")

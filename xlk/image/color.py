@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import operator
 
-from xlk.dispatch import TensorLike, apply
+from xlk.dispatch import apply
 from xlk.errors import naming
 from xlk.image.operands import narrowed
 from xlk.plans.image.color import plan_convert_color, plan_transform_color
 from xlk.plans.image.histogram import plan_histogram
 from xlk.plans.image.tables import plan_lut, plan_lut3d
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike
 
 __all__ = ["convert_color", "histogram", "lut", "lut3d", "transform_color"]
 

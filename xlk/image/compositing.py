@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from xlk.dispatch import TensorLike, apply
+from xlk.dispatch import apply
 from xlk.errors import naming
 from xlk.image.operands import narrowed
 from xlk.plans.image.compositing import plan_blend, plan_chroma_key, plan_over
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike
 
 __all__ = ["blend", "chroma_key", "over"]
 

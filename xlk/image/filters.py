@@ -7,13 +7,14 @@ import operator
 from collections.abc import Hashable
 from typing import Any, TypeAlias
 
-from xlk.dispatch import TensorLike, apply
+from xlk.dispatch import apply
 from xlk.errors import naming
 from xlk.image.operands import colour, narrowed
 from xlk.layout import Shape, is_one_int
 from xlk.plans.image import filters as plans
 from xlk.plans.image.common import BORDERS, choice
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike
 
 __all__ = ["box_blur", "dilate", "erode", "filter2d", "gaussian_blur", "sep_filter2d"]
 

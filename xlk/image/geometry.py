@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from xlk import dtypes
-from xlk.dispatch import TensorLike, apply, common_device, host_array, on_device, recorder
+from xlk.dispatch import apply
 from xlk.errors import naming
 from xlk.image.operands import colour, narrowed
+from xlk.interception import tracer
 from xlk.plans.image.common import BORDERS, choice
 from xlk.plans.image.resize import plan_resize
 from xlk.plans.image.sampler import TAPS
 from xlk.plans.image.warp import check_matrix_shape, plan_remap, plan_warp
 from xlk.plans.window import as_size
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike, common_device, host_array, narrowed_on
 
 __all__ = ["remap", "resize", "warp_affine", "warp_perspective"]
 
@@ -129,8 +131,8 @@ def _matrix(kind: str, matrix: TensorLike, inverse: bool, img: TensorLike) -> li
     """A tensor as it is; host data as two floats an entry, which together keep 48 of its bits."""
     if isinstance(matrix, Tensor):
         return [matrix]
-    if isinstance(matrix, np.ndarray) and recorder() is not None:  # a replay reads it again
-        return [on_device(host_array(matrix), common_device(img))]
+    if isinstance(matrix, np.ndarray) and tracer() is not None:  # a replay reads it again
+        return [narrowed_on(host_array(matrix), common_device(img))]
     if isinstance(matrix, list | tuple) and all(isinstance(row, list | tuple) for row in matrix):
         entries: list[Any] = [x for row in matrix for x in row]
         if len({len(row) for row in matrix}) != 1:

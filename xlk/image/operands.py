@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from xlk import dispatch, dtypes
-from xlk.dispatch import TensorLike
+from xlk import dtypes, interception, transfers
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike
 
 
 def narrowed(x: TensorLike, *, integers_too: bool = False) -> Any:
     """`x` in a form that needs no float64 on the device. A Tensor or a scalar is unchanged."""
-    if isinstance(x, Tensor) or dtypes.describe_scalar(x) or dispatch.has_deferred(x):
+    if isinstance(x, Tensor) or dtypes.describe_scalar(x) or transfers.has_deferred(x):
         return x
-    array = dispatch.host_array(x)
-    return dispatch.as_float32(array) if integers_too or array.dtype == dtypes.float64 else array
+    array = transfers.host_array(x)
+    return transfers.as_float32(array) if integers_too or array.dtype == dtypes.float64 else array
 
 
 def colour(value: TensorLike) -> list[Any]:
     """One operand, or one for each channel. Host numbers go as scalars, which need no upload."""
-    if isinstance(value, np.ndarray) and value.ndim < 2 and dispatch.recorder() is None:
+    if isinstance(value, np.ndarray) and value.ndim < 2 and interception.tracer() is None:
         value = value.tolist()
     return list(value) if isinstance(value, list | tuple) else [narrowed(value)]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from xlk.dispatch import TensorLike, apply
+from xlk.dispatch import apply
 from xlk.errors import named
 from xlk.plans.image.yuv import decoding, encoding, plan_from_yuv, plan_to_yuv
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike
 
 __all__ = ["from_yuv", "to_yuv"]
 

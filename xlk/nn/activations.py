@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from xlk.dispatch import TensorLike
 from xlk.functions.elementwise import map_op, tanh, unary
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike
 
 __all__ = [
     "elu", "gelu", "hardsigmoid", "hardswish", "leaky_relu", "mish", "relu", "sigmoid", "silu",

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from xlk.dispatch import TensorLike, apply
+from xlk.dispatch import apply
 from xlk.plans.attention import plan_attention
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike
 
 __all__ = ["scaled_dot_product_attention"]
 

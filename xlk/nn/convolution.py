@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from xlk import dispatch
-from xlk.dispatch import TensorLike, apply, as_tensor
+from xlk import dispatch, transfers
+from xlk.dispatch import apply
 from xlk.errors import naming
+from xlk.functions.layer_call import LayerCall, apply_layer
 from xlk.functions.pickling import arguments_of, state_of
 from xlk.nn.layers import ActivationLike, _activation, _storable
 from xlk.plans.conv.planner import plan_convolution
@@ -17,6 +18,7 @@ from xlk.plans.conv.weights import Filters, plan_pack, plan_unpack
 from xlk.plans.gemm.linear import check_bias
 from xlk.plans.window import PaddingLike, PairLike, as_size, as_window, check_layout
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike, as_tensor
 
 __all__ = ["Conv2d", "conv2d"]
 
@@ -63,9 +65,9 @@ def conv2d(
     is faster."""
     with naming("conv2d"):
         if type(weight) is not Tensor:
-            x, weight = dispatch.as_tensors(x, weight, out=out)
+            x, weight = transfers.as_tensors(x, weight, out=out)
         filters = _filters(weight, stride, padding, dilation, groups, layout)
-    return apply("conv2d", plan_convolution, (x, weight, bias), (filters, False, None), out)
+    return apply("conv2d", plan_convolution, (x, bias, None, weight), (None, filters, False), out)
 
 
 class Conv2d:
@@ -88,7 +90,7 @@ class Conv2d:
         self._activation, self._described = _activation("Conv2d", activation), _storable(activation)
         self._bias = None
         with naming("Conv2d"):
-            device = dispatch.common_device(weight, bias)
+            device = transfers.common_device(weight, bias)
             weight = as_tensor(weight, device)
             self._filters = _filters(weight, stride, padding, dilation, groups, layout)
             if bias is not None:
@@ -111,21 +113,9 @@ class Conv2d:
         return self._bias
 
     def __call__(self, x: TensorLike, *, out: Tensor | None = None) -> Tensor:
-        weight, bias, activation = self._packed, self._bias, self._activation
-        fusion, scalars = None, ()
-        if activation is not None:
-            with naming("Conv2d"):
-                x = as_tensor(x, weight.device)
-                dtypes = (x.dtype, weight.dtype, None if bias is None else bias.dtype)
-                fusion, scalars = activation.fused(dtypes, weight.device)
-        operands, parameters = (x, weight, bias, *scalars), (self._filters, True, fusion)
-        if activation is None or fusion is not None:
-            return apply("Conv2d", plan_convolution, operands, parameters, out)
-        result = activation.function(apply("Conv2d", plan_convolution, operands, parameters))
-        with naming("Conv2d"):
-            if not isinstance(result, Tensor):
-                raise TypeError(f"the activation returned {type(result).__name__}, not a Tensor")
-            return result if out is None else dispatch.copy(result, out)
+        weight = self._packed
+        layer = LayerCall(plan_convolution, (weight,), weight.dtype, (self._filters, True))
+        return apply_layer("Conv2d", layer, x, self._bias, self._activation, out=out)
 
     def _settings(self) -> dict[str, Any]:
         _, groups, window, layout = self._filters

@@ -9,14 +9,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from xlk import dispatch
-from xlk.dispatch import TensorLike, apply, as_tensor
+from xlk import dispatch, transfers
+from xlk.dispatch import apply
 from xlk.errors import naming
-from xlk.functions.dense import Activation, HasWeights, Weights, dense
+from xlk.functions.dense import HasWeights, Weights, dense
+from xlk.functions.layer_call import Activation
 from xlk.functions.pickling import arguments_of, state_of
 from xlk.nn.activations import ACTIVATIONS, silu
 from xlk.plans.gemm.linear import check_bias, emit_packed, emit_strided, plan_pack
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike, as_tensor
 
 __all__ = ["MLP", "Linear", "linear", "perm021fc"]
 
@@ -50,10 +52,10 @@ def _storable(given: ActivationLike) -> ActivationLike:
     return next((name for name, known in ACTIVATIONS.items() if known is given), given)
 
 
-def _matrix(name: str, weight: TensorLike, axes: str, *beside: object) -> Tensor:
+def _matrix(name: str, weight: TensorLike, axes: str, *operands: object) -> Tensor:
     if type(weight) is not Tensor:
         with naming(name):
-            weight = as_tensor(weight, dispatch.common_device(weight, *beside))
+            weight = as_tensor(weight, transfers.common_device(weight, *operands))
     if weight.ndim != 2:
         raise ValueError(f"{name}: weight must be 2-d, {axes}, not of shape {weight.shape}")
     matrix: Tensor = weight
@@ -114,7 +116,7 @@ class LinearLayer:
         self._bias = None
         if bias is not None:
             with naming(self._name):
-                device = dispatch.common_device(*weights.tensors, bias)
+                device = transfers.common_device(*weights.tensors, bias)
                 given = as_tensor(bias, device)
                 check_bias(given.shape, self.out_features)
                 self._bias = dispatch.copy(given) if given is bias else given
@@ -216,7 +218,7 @@ class MLP:
         first, multiplier = self._up, None
         if self._gate is not None:
             with naming("MLP"):
-                x = as_tensor(x, dispatch.common_device(*first._weights.tensors))
+                x = as_tensor(x, transfers.common_device(*first._weights.tensors))
             multiplier = dense("MLP", x, first._weights, first._bias, first._activation)
             first = self._gate
         hidden = dense("MLP", x, first._weights, first._bias, self._activation, multiplier)

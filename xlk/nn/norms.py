@@ -6,11 +6,12 @@ Each takes any view and any axis. Integers give float32; narrow floats are compu
 from __future__ import annotations
 
 from xlk import dtypes
-from xlk.dispatch import TensorLike, apply, as_tensor, common_device
+from xlk.dispatch import apply
 from xlk.errors import naming
 from xlk.layout import Axes, ShapeLike, as_ints
 from xlk.plans.norms import plan_affine_norm, plan_norm, plan_rotate_half
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike, as_tensor, common_device
 
 __all__ = [
     "grn", "layer_norm", "log_softmax", "normalize_l2", "rms_norm", "rotate_half", "softmax",

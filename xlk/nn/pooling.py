@@ -6,12 +6,13 @@ import operator
 from collections.abc import Sequence
 from typing import Literal, overload
 
-from xlk.dispatch import TensorLike, apply, apply_many
+from xlk.dispatch import apply, apply_many
 from xlk.errors import naming
 from xlk.layout import ShapeLike, as_shape, is_one_int
 from xlk.plans.pooling import forward, gradient, layouts
 from xlk.plans.window import PaddingLike, PairLike, as_size, as_window, check_layout
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike
 
 __all__ = [
     "adaptive_avg_pool2d",

@@ -57,15 +57,15 @@ class _Variable:
         return f"xlk_{self.name}" if self.channels or self.is_output else self.elements[0]
 
 
-def scalar_dtype(scalar: Scalar, beside: Sequence[DType]) -> DType:
+def scalar_dtype(scalar: Scalar, operands: Sequence[DType]) -> DType:
     """A Python int is an `int` and a float a `float`, unless it or a 64-bit operand needs more."""
     if not scalar.weak:
         return scalar.dtype
     if scalar.kind == "f":
-        return dtypes.float64 if dtypes.float64 in beside else scalar.dtype
+        return dtypes.float64 if dtypes.float64 in operands else scalar.dtype
     if scalar.dtype == dtypes.float64:
         raise OverflowError("a Python int does not fit in 64 bits")
-    wide = scalar.dtype == dtypes.int32 and (dtypes.int64 in beside or dtypes.uint64 in beside)
+    wide = scalar.dtype == dtypes.int32 and (dtypes.int64 in operands or dtypes.uint64 in operands)
     return dtypes.int64 if wide else scalar.dtype
 
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, TypeAlias
 from xlk import dtypes
 from xlk.codegen.ctype import compute_type
 from xlk.codegen.hooks import Index, Operand
-from xlk.codegen.kernel import Kernel
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import Shape, broadcast_shapes, ceil_div, merge_axes
@@ -350,7 +350,7 @@ def _emit_merge(plan: Plan, parts: View, statistics: View, out: View) -> None:
         kernel.launch_items(body, items)
 
 
-def _declare(kernel: Kernel, out: View, dtype: DType, **sizes: int) -> dict[str, Any]:
+def _declare(kernel: KernelBuilder, out: View, dtype: DType, **sizes: int) -> dict[str, Any]:
     """Declares `sizes` and those of `out`, and returns the parameters that every template takes."""
     *batch, members, _, columns = out.shape
     for name, size in {"members": members, "columns": columns, **sizes}.items():

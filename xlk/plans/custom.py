@@ -15,7 +15,7 @@ from xlk import dtypes
 from xlk.codegen import ctype
 from xlk.codegen.environment import environment
 from xlk.codegen.hooks import Index, Operand
-from xlk.codegen.kernel import Kernel
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.usertext import UserText, check_name
 from xlk.dtypes import DType
 from xlk.errors import CompileError
@@ -166,7 +166,7 @@ def _check_grid(plan: Plan, grid: Shape, local: Shape | None) -> None:
         raise ValueError(f"local {local} passes the limit of {plan.target.max_group} work-items")
 
 
-def _launch_any_grid(kernel: Kernel, body: str, grid: Shape) -> None:
+def _launch_any_grid(kernel: KernelBuilder, body: str, grid: Shape) -> None:
     width, height, depth = (*grid, 1, 1)[:3]
     for axis, extent in enumerate((width, height, depth)):
         kernel.size(f"xlk_grid{axis}", extent)

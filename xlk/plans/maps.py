@@ -11,8 +11,8 @@ from xlk import dtypes
 from xlk.codegen import expression as ex
 from xlk.codegen.ctype import compute_type
 from xlk.codegen.hooks import Index, Operand, Source
-from xlk.codegen.kernel import Kernel
-from xlk.codegen.view import View
+from xlk.codegen.kernel import KernelBuilder
+from xlk.codegen.view import NO_SLOT, View
 from xlk.layout import Layout
 from xlk.plans.nest import Nest, Statement
 from xlk.plans.packets import Packet
@@ -21,6 +21,7 @@ from xlk.plans.plan import Map, Plan
 __all__ = ["MAX_CHANNELS", "Map", "argument_words", "emit", "launch"]
 
 MAX_CHANNELS = 16
+_PIXELS_AT_ONCE = 32
 _MAX_WIDENED = 128  # nodes; more would take too long to compile in several vectors each
 
 
@@ -50,7 +51,7 @@ def emit(
         plan.map(work, alone)
 
 
-def launch(kernel: Kernel, work: Map, *, rigid: bool = False) -> None:
+def launch(kernel: KernelBuilder, work: Map, *, rigid: bool = False) -> None:
     work = _as_bits(work)
     targets = [view for view, _ in work.stores]
     values = [ex.cast(value, view.dtype) for view, value in work.stores]
@@ -96,20 +97,22 @@ def launch(kernel: Kernel, work: Map, *, rigid: bool = False) -> None:
                 instead[kernel.fuse(case.test, source).load()] = storing(chosen)
     statement = storing(values)
     sizes = [dtypes.compute_dtype(x.dtype).itemsize for x in ex.in_order(*values)]
-    # Bytes are pulled apart fastest 32 pixels at a time, whatever is then done with them.
+    element_bytes = max(sizes)
     if nest.has_interleaved_bytes() and len(sizes) <= _MAX_WIDENED and not kernel.unbounded:
-        sizes = [1 + (kernel.target.vector_width > 8)]
+        # Bytes are pulled apart fastest 32 pixels at a time, whatever is then done with them.
+        vector_bytes = 4 * kernel.target.vector_width
+        element_bytes = max(1, vector_bytes // _PIXELS_AT_ONCE)
     moves_bits = len(values) == 1 and type(values[0]) is ex.Arg and not channels
     nest.launch(
         statement,
         instead=instead,
-        element_bytes=max(sizes),
+        element_bytes=element_bytes,
         copy=outputs[targets[0]] if moves_bits and targets[0].dtype in dtypes.UNSIGNED else None,
     )
 
 
 def _statement(
-    kernel: Kernel,
+    kernel: KernelBuilder,
     stores: Sequence[tuple[Packet, tuple[int, ...]]],
     values: Sequence[ex.Expression],
     source: Callable[[ex.Arg], Source],
@@ -147,7 +150,7 @@ def _as_bits(work: Map) -> Map:
         if type(value) is not ex.Arg:
             return work
         source = work.loads[value.index]
-        if source.scalar or source.slot < 0 or not view.dtype == value.dtype == source.dtype:
+        if not source.is_memory or not view.dtype == value.dtype == source.dtype:
             return work
         stores.append((view.as_bits(), ex.Arg(value.index, dtypes.bits_dtype(value.dtype))))
     return replace(work, loads=tuple(x.as_bits() for x in work.loads), stores=tuple(stores))
@@ -161,7 +164,7 @@ def _bundle(views: Sequence[View]) -> dict[View, tuple[View, tuple[int, ...]]]:
     """
     sisters: dict[tuple[int, Layout], list[int]] = {}
     for view in dict.fromkeys(views):
-        if view.slot >= 0:
+        if view.slot != NO_SLOT:
             sisters.setdefault((view.slot, view.layout), []).append(view.offset)
     runs: dict[tuple[int, Layout, int], range] = {}
     for key, offsets in sisters.items():
@@ -180,7 +183,7 @@ def _bundle(views: Sequence[View]) -> dict[View, tuple[View, tuple[int, ...]]]:
 def argument_words(views: Sequence[View], *, apart: bool = False) -> int:
     """The 8-byte words of arguments that these take: as a map's, or each through its own hook."""
     wholes = set(views) if apart else {whole for whole, _ in _bundle(views).values()}
-    return sum(1 if view.scalar else 2 * (view.slot >= 0) for view in wholes)
+    return sum(1 if view.scalar else 2 * (view.slot != NO_SLOT) for view in wholes)
 
 
 def _runs(offsets: list[int]) -> list[range]:

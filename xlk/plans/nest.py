@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from xlk.codegen.hooks import Index, Operand, Source
-from xlk.codegen.kernel import SMALL_GRID, Kernel
-from xlk.codegen.view import View
+from xlk.codegen.kernel import SMALL_GRID, KernelBuilder
+from xlk.codegen.view import NO_SLOT, View
 from xlk.dtypes import DType
 from xlk.layout import Layout, Shape, ceil_div, merge_axes, round_up
 from xlk.plans import packets
@@ -39,7 +39,7 @@ def counter(shape: Shape, dtype: DType, axis: int | None = None) -> View:
     As it has strides like any other, axes merge exactly where its values allow.
     """
     strides = None if axis is None else tuple(int(a == axis) for a in range(len(shape)))
-    return View(-1, Layout(shape, dtype, strides))
+    return View(NO_SLOT, Layout(shape, dtype, strides))
 
 
 class _Tile(Source):
@@ -62,7 +62,12 @@ class Nest:
     """
 
     def __init__(
-        self, kernel: Kernel, views: Sequence[View], *, channels: bool = False, rigid: bool = False
+        self,
+        kernel: KernelBuilder,
+        views: Sequence[View],
+        *,
+        channels: bool = False,
+        rigid: bool = False,
     ) -> None:
         self.kernel, leader = kernel, views[0]
         rank = leader.ndim - channels
@@ -89,7 +94,7 @@ class Nest:
                 axis
                 for view, walk in zip(views, strides, strict=True)
                 for axis in axes[:-1]
-                if view.slot >= 0 and _lies_across(shape[axis], walk[axis], walk[-1])
+                if view.slot != NO_SLOT and _lies_across(shape[axis], walk[axis], walk[-1])
             )
             if (across := next(lying, None)) is not None:
                 axes.insert(-1, axes.pop(across))
@@ -113,7 +118,7 @@ class Nest:
 
     def has_interleaved_bytes(self) -> bool:
         return any(
-            view.slot >= 0
+            view.slot != NO_SLOT
             and view.dtype.itemsize == 1
             and 1 < abs(view.strides[self._long]) <= _SHORT
             for view in self._views.values()
@@ -122,7 +127,7 @@ class Nest:
     def source(self, name: str, view: View, dtype: DType | None = None) -> Source:
         """The hook for a tensor, a host scalar or a `counter`."""
         kernel, own = self.kernel, self[view]
-        if view.slot < 0:
+        if view.slot == NO_SLOT:
             return kernel.counter(name, own, fixed=self.fixed(view))
         source = kernel.source(name, own, dtype, fixed=self.fixed(view))
         room = self._can_tile and own.ndim > 1 and len(self._tiles) < _MAX_TILES

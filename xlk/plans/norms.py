@@ -15,7 +15,7 @@ from xlk.codegen import expression as ex
 from xlk.codegen import ops
 from xlk.codegen.ctype import compute_type
 from xlk.codegen.hooks import Index
-from xlk.codegen.kernel import Kernel
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.layout import Shape, ceil_div, normalize_axes
 from xlk.plans.nest import Nest
@@ -154,7 +154,7 @@ def _held(norm: Norm, schedule: Schedule, rows: Rows, itemsize: int) -> int:
 
 
 def _hooks(
-    kernel: Kernel,
+    kernel: KernelBuilder,
     norm: Norm,
     views: Mapping[str, View],
     eps: View | None,

@@ -8,13 +8,13 @@ from typing import TypeAlias
 
 from xlk import dtypes
 from xlk.codegen.expression import Expression
-from xlk.codegen.kernel import Kernel, Launch
+from xlk.codegen.kernel import KernelBuilder, Launch
 from xlk.codegen.view import View
 from xlk.dtypes import DType, Scalar
 from xlk.layout import Layout, Shape
 from xlk.target import Target
 
-Operand: TypeAlias = Layout | Scalar | None
+OperandForm: TypeAlias = Layout | Scalar | None
 # Called as `planner(plan, *parameters)`. The parameters are hashable: they are in the cache key.
 Planner: TypeAlias = Callable[..., None]
 
@@ -41,7 +41,7 @@ class Signature:
     name: str
     planner: Planner
     parameters: tuple[Hashable, ...]
-    arguments: tuple[tuple[Operand, ...], tuple[Layout, ...], tuple[tuple[int, int], ...]]
+    arguments: tuple[tuple[OperandForm, ...], tuple[Layout, ...], tuple[tuple[int, int], ...]]
 
     def plan(self, target: Target) -> Plan:
         self.fill(plan := Plan(self.name, target, *self.arguments))
@@ -64,7 +64,7 @@ class Plan:
         self,
         name: str,
         target: Target,
-        operands: Sequence[Operand],
+        operands: Sequence[OperandForm],
         outs: Sequence[Layout] = (),
         identical: Sequence[tuple[int, int]] = (),
     ) -> None:
@@ -139,5 +139,5 @@ class Plan:
         """Calls `launch`, which does `work`. A trace keeps `work` instead, to fuse it."""
         launch()
 
-    def kernel(self, name: str | None = None) -> Kernel:
-        return Kernel(name or self.name, self.target, self.launches)
+    def kernel(self, name: str | None = None) -> KernelBuilder:
+        return KernelBuilder(name or self.name, self.target, self.launches)

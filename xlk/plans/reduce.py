@@ -14,7 +14,7 @@ from xlk import dtypes
 from xlk.codegen import expression as ex
 from xlk.codegen.ctype import compute_type
 from xlk.codegen.hooks import Index, Operand
-from xlk.codegen.kernel import Epilogue, Kernel
+from xlk.codegen.kernel import Epilogue, KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import Shape, ceil_div, normalize_axes
@@ -126,7 +126,7 @@ class _Pass:
 
         unrolled.launch(statement, max(self.reducer.lane_dtype, out.dtype, key=_itemsize))
 
-    def _output(self, kernel: Kernel, out: View, fixed: Collection[int] = ()) -> Operand:
+    def _output(self, kernel: KernelBuilder, out: View, fixed: Collection[int] = ()) -> Operand:
         dtype = self.reducer.result
         rounding = (
             Epilogue(ex.saturate(ex.Arg(0, dtype), out.dtype)) if dtype != out.dtype else None
@@ -135,7 +135,7 @@ class _Pass:
 
     def _steps(
         self,
-        kernel: Kernel,
+        kernel: KernelBuilder,
         inputs: Sequence[View],
         outputs: Sequence[Operand],
         width: int,

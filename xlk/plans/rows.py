@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from xlk.codegen.hooks import Index
-from xlk.codegen.kernel import Kernel
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType, compute_dtype
 from xlk.layout import Shape, ceil_div, merge_axes, round_up
@@ -86,7 +86,7 @@ class Rows:
         """Whether a row's elements lie closer together than neighbouring rows do."""
         return (abs(self.inner_stride) or math.inf) <= (self.column_stride or math.inf)
 
-    def loops(self, kernel: Kernel) -> dict[str, Any]:
+    def loops(self, kernel: KernelBuilder) -> dict[str, Any]:
         """What the macros of `reduce/loops.cl.j2` need: coordinate names, and run-time extents."""
         kept = [f"k{axis}" for axis in range(len(self.kept) - 1)]
         outer = [f"r{axis}" for axis in range(len(self.row) - 1)]
@@ -121,7 +121,7 @@ def spread(view: View, axes: Shape, shape: Shape) -> View:
 class Unrolled:
     """Short rows as an elementwise map over the kept axes, with every row index written out."""
 
-    def __init__(self, kernel: Kernel, rows: Rows, views: Sequence[View]) -> None:
+    def __init__(self, kernel: KernelBuilder, rows: Rows, views: Sequence[View]) -> None:
         self._rows = rows
         self._nest = Nest(kernel, [rows.per_row(view) for view in views])
         self._within = list(itertools.product(*map(range, rows.row)))
@@ -154,7 +154,7 @@ class Along:
     channels: int = 1  # interleaved rows that the item walks together
     name = "along"
 
-    def launch(self, kernel: Kernel, body: str, rows: Rows) -> None:
+    def launch(self, kernel: KernelBuilder, body: str, rows: Rows) -> None:
         kernel.launch_items(body, rows.count // self.channels * _parts(kernel, rows, self.chunk))
 
 
@@ -170,7 +170,7 @@ class Across:
     capacity: int  # no tile has more vectors
     name = "across"
 
-    def launch(self, kernel: Kernel, body: str, rows: Rows) -> None:
+    def launch(self, kernel: KernelBuilder, body: str, rows: Rows) -> None:
         tiles = ceil_div(rows.columns, self.tile)
         for name, value in ("tile", self.tile), ("n_tiles", tiles), ("depth", self.depth):
             kernel.size(name, value)
@@ -191,7 +191,7 @@ class Teams:
     name = "gpu"
     width = 1
 
-    def launch(self, kernel: Kernel, body: str, rows: Rows) -> None:
+    def launch(self, kernel: KernelBuilder, body: str, rows: Rows) -> None:
         kernel.size("team", self.team)
         kernel.size("teams", self.teams)
         groups = ceil_div(rows.count, self.teams) * _parts(kernel, rows, self.chunk)
@@ -201,7 +201,7 @@ class Teams:
 Schedule: TypeAlias = Along | Across | Teams
 
 
-def _parts(kernel: Kernel, rows: Rows, chunk: int) -> int:
+def _parts(kernel: KernelBuilder, rows: Rows, chunk: int) -> int:
     parts = ceil_div(rows.length, chunk)
     kernel.size("chunk", chunk)
     kernel.size("n_parts", parts)

@@ -12,7 +12,7 @@ from typing import Any
 
 from xlk import dtypes
 from xlk.codegen.ctype import compute_type
-from xlk.codegen.kernel import Kernel
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import ceil_div, normalize_axis
@@ -97,7 +97,7 @@ def _starts(plan: Plan, kind: str, rows: Rows, x: View, chunk: int, dtype: DType
 
 
 def _hooks(
-    kernel: Kernel,
+    kernel: KernelBuilder,
     kind: str,
     x: View,
     out: View,

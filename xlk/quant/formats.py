@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from xlk import dtypes
-from xlk.dispatch import HostArray, host_array
 from xlk.layout import as_shape, ceil_div
-from xlk.plans.quant.storage import Format, Scheme, count_groups
+from xlk.plans.quant.storage import QuantFormat, Scheme, count_groups
+from xlk.transfers import HostArray, host_array
 
 _GGUF_BLOCK = 32
 # For each kind: the bits of a weight, and the float16 numbers at the head of a block.
@@ -24,7 +24,7 @@ class Codes:
     """Weights between formats: an unsigned byte each in `codes` [out, in], and the scheme's
     `scale` and `offset` as [out, groups]."""
 
-    format: Format
+    format: QuantFormat
     codes: HostArray
     scale: HostArray
     offset: HostArray | None
@@ -153,8 +153,8 @@ def _gather(
     scheme: Scheme = "symmetric",
     offset: HostArray | None = None,
 ) -> Codes:
-    form = Format(codes.shape[0], codes.shape[1], bits, group_size, scheme)
-    if not scale.shape[1]:  # no inputs make no blocks, but a Format always has a group
+    form = QuantFormat(codes.shape[0], codes.shape[1], bits, group_size, scheme)
+    if not scale.shape[1]:  # no inputs make no blocks, but a QuantFormat always has a group
         scale = np.zeros((len(scale), 1), scale.dtype)
         offset = None if offset is None else np.zeros(scale.shape, offset.dtype)
     return Codes(form, codes, scale, offset)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Literal
 
-from xlk import dispatch, dtypes
-from xlk.dispatch import TensorLike
+from xlk import dispatch, dtypes, transfers
 from xlk.errors import naming
 from xlk.functions.dense import dense
 from xlk.functions.host import asarray
 from xlk.plans.quant.convert import plan_quantize
-from xlk.plans.quant.storage import Format
+from xlk.plans.quant.storage import QuantFormat
 from xlk.quant.formats import check_bits, check_group_size
 from xlk.quant.tensor import QuantizedTensor, product_weights, wrap_parts
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike
 
 
 def quantize(
@@ -29,7 +29,7 @@ def quantize(
         bits = check_bits(bits)
         group_size = None if group_size is None else check_group_size(group_size)
         if not isinstance(w, Tensor):
-            w = dispatch.host_array(w)
+            w = transfers.host_array(w)
         if not dtypes.is_float(w.dtype):
             raise TypeError(
                 f"the weights must be floats, not {w.dtype}; "
@@ -39,7 +39,7 @@ def quantize(
             raise ValueError(f"the weights must have shape [out, in], not {w.shape}")
         if not isinstance(w, Tensor):
             w = asarray(w, dtypes.float32 if w.dtype == dtypes.float64 else None)
-        form = Format(
+        form = QuantFormat(
             w.shape[0], w.shape[1], bits, group_size, "symmetric" if symmetric else "zero"
         )
         invalid, *parts = dispatch.apply_many("quantize", plan_quantize, (w,), (form,))

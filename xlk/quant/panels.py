@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xlk.dispatch import HostArray
-from xlk.plans.quant.storage import PANEL, Format
+from xlk.plans.quant.storage import PANEL, QuantFormat
 from xlk.quant.formats import Codes
+from xlk.transfers import HostArray
 
 
 def to_panels(weights: Codes) -> list[HostArray | None]:
@@ -26,7 +26,7 @@ def to_panels(weights: Codes) -> list[HostArray | None]:
     return [None if part is None else _interleave(part, form) for part in parts]
 
 
-def from_panels(form: Format, parts: Sequence[HostArray | None]) -> Codes:
+def from_panels(form: QuantFormat, parts: Sequence[HostArray | None]) -> Codes:
     words, scale, offset = (None if part is None else _separate(part, form) for part in parts)
     assert words is not None and scale is not None
     rows = form.out_features
@@ -45,12 +45,12 @@ def _widen(array: HostArray, length: int, fill: int) -> HostArray:
     return np.pad(array, padding, constant_values=fill) if extra else array
 
 
-def _interleave(rows: HostArray, form: Format) -> HostArray:
+def _interleave(rows: HostArray, form: QuantFormat) -> HostArray:
     padded = np.zeros((form.panels * PANEL, rows.shape[1]), rows.dtype)
     padded[: len(rows)] = rows
     return padded.reshape(form.panels, PANEL, rows.shape[1]).transpose(0, 2, 1)
 
 
-def _separate(panels: HostArray, form: Format) -> HostArray:
+def _separate(panels: HostArray, form: QuantFormat) -> HostArray:
     rows = panels.transpose(0, 2, 1).reshape(form.panels * PANEL, panels.shape[1])
     return np.ascontiguousarray(rows[: form.out_features])

@@ -5,25 +5,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from xlk import dispatch
-from xlk.dispatch import TensorLike
+from xlk import dispatch, transfers
 from xlk.errors import naming
 from xlk.functions.dense import HasWeights, Weights
 from xlk.functions.pickling import arguments_of, state_of
 from xlk.plans.quant.convert import plan_dequantize
 from xlk.plans.quant.product import emit_product
-from xlk.plans.quant.storage import Format
+from xlk.plans.quant.storage import QuantFormat
 from xlk.quant import formats, panels
 from xlk.runtime.device import Device
 from xlk.runtime.selection import DeviceLike, get_device
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike
 
 
 class QuantizedTensor(HasWeights):
     """A matrix `[out, in]` of 8-bit or 4-bit weights, kept packed on a device. Make one with
     `xlk.quantize`, `from_packed`, `from_gguf` or `from_matmul_nbits`; it never changes."""
 
-    _format: Format
+    _format: QuantFormat
     _device: Device
     _parts: tuple[Tensor | None, ...]  # the words, the scales and any offsets
     _by_activations: dict[str, Weights]
@@ -149,7 +149,9 @@ class QuantizedTensor(HasWeights):
         return self._by_activations["float"]
 
 
-def wrap_parts(form: Format, parts: Sequence[Tensor | None], device: Device) -> QuantizedTensor:
+def wrap_parts(
+    form: QuantFormat, parts: Sequence[Tensor | None], device: Device
+) -> QuantizedTensor:
     self = object.__new__(QuantizedTensor)
     self._format, self._parts, self._device = form, tuple(parts), device
     self._by_activations = {
@@ -173,10 +175,10 @@ def product_weights(name: str, qweight: Any, activations: Any) -> Weights:
 
 
 def _choose_device(device: DeviceLike, *operands: Any) -> Device:
-    return dispatch.common_device(*operands) if device is None else get_device(device)
+    return transfers.common_device(*operands) if device is None else get_device(device)
 
 
 def _upload(codes: formats.Codes, device: Device) -> QuantizedTensor:
     arrays = panels.to_panels(codes)
-    parts = [None if array is None else dispatch.upload(array, device) for array in arrays]
+    parts = [None if array is None else transfers.upload(array, device) for array in arrays]
     return wrap_parts(codes.format, parts, device)

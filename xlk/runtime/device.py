@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from xlk.errors import DeviceError
 from xlk.runtime import driver
-from xlk.runtime.stream import Stream
+from xlk.runtime.work_queue import WorkQueue
 from xlk.target import Target
 
 _lock = threading.RLock()
@@ -57,15 +57,15 @@ class Device:
     @property
     def queue(self) -> Any:
         """The `pyopencl.CommandQueue` that all of this device's work is on."""
-        return self._stream.share()
+        return self._queue.share()
 
     @cached_property
-    def _stream(self) -> Stream:
+    def _queue(self) -> WorkQueue:
         driver.claim()
         cl = driver.opencl()
         with _lock:
-            if "_stream" in vars(self):
-                return self._stream
+            if "_queue" in vars(self):
+                return self._queue
             try:
                 with driver.settings():
                     # Named, because on Intel's runtime a queue does not keep its context valid.
@@ -74,10 +74,10 @@ class Device:
             except cl.Error as error:
                 raise DeviceError(f"could not open {self.name}: {error}") from error
 
-    def _adopt(self, queue: Any) -> Stream:
-        self._stream = Stream(queue)
+    def _adopt(self, queue: Any) -> WorkQueue:
+        self._queue = WorkQueue(queue)
         _by_queue[queue.int_ptr] = self
-        return self._stream
+        return self._queue
 
 
 def _describe(device: Any, *, is_cpu: bool) -> Target:

@@ -13,7 +13,7 @@ from xlk.plans.plan import Plan
 from xlk.runtime import driver, profiler, programs
 from xlk.runtime.device import Device
 from xlk.runtime.pool import size_class
-from xlk.runtime.stream import translate
+from xlk.runtime.work_queue import translate
 
 
 class GroupTooLarge(Exception):
@@ -40,18 +40,25 @@ class _Step:
         self.spilled = None
         if binding.spilled:
             flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-            self.spilled = cl.Buffer(device._stream.context, flags, hostbuf=binding.spilled)
+            self.spilled = cl.Buffer(device._queue.context, flags, hostbuf=binding.spilled)
 
 
 class Executable:
     __slots__ = (
-        "_error", "_scalars", "_steps", "_stream", "allocations", "in_place", "results", "used",
+        "_error",
+        "_queue",
+        "_scalars",
+        "_steps",
+        "allocations",
+        "in_place",
+        "results",
+        "used",
     )  # fmt: skip
 
     def __init__(self, device: Device, plan: Plan) -> None:
-        self._stream = device._stream
+        self._queue = device._queue
         self._error = driver.opencl().Error
-        with self._stream.errors():
+        with self._queue.errors():
             self._steps = [_Step(device, launch) for launch in plan.launches]
         self._scalars = [scalar for step in self._steps[1:] for scalar in step.scalars]
         self.allocations = [(layout, size_class(layout.nbytes)) for layout in plan.allocations]
@@ -61,14 +68,14 @@ class Executable:
 
     def run(self, slots: Sequence[Any]) -> None:
         """A slot holds a host scalar, or anything with a `_storage` and an `_offset` into it."""
-        stream = self._stream
+        queue = self._queue
         for slot, convert in self._scalars:  # refuse a bad scalar before the first launch
             convert(slots[slot])
         try:
             for step in self._steps:
                 kernel, launch = step.kernel, step.launch
                 numbers: list[float] = []
-                with stream.lock:
+                with queue.lock:
                     position = 0
                     for slot, offset in step.buffers:
                         tensor = slots[slot]
@@ -84,26 +91,26 @@ class Executable:
                     if profiler.active.get():
                         self._profile(kernel, launch)
                     else:
-                        stream.launch(kernel, launch.grid, launch.local, launch.cost)
+                        queue.launch(kernel, launch.grid, launch.local, launch.cost)
         except self._error as error:
             raise translate(error) from error
 
     def prime(self) -> None:
         """Launches each CPU kernel with no work. PoCL compiles again at the first launch."""
-        stream = self._stream
-        unused = stream.pool.take(size_class(1))
+        queue = self._queue
+        unused = queue.pool.take(size_class(1))
         for step in {step.launch.source: step for step in self._steps}.values():
             if (idle := step.launch.binding.idle) is not None:
                 zeros = [0] * (len(step.buffers) + len(step.scalars))
-                with stream.lock, stream.errors():
+                with queue.lock, queue.errors():
                     for position in range(len(step.buffers)):
                         step.kernel.set_arg(position, unused.buffer)
                     step.kernel._set_arg_buf(len(step.buffers), step.pack(*zeros) + idle)
-                    stream.launch(step.kernel, step.launch.grid, step.launch.local, math.inf)
-        stream.finish()
+                    queue.launch(step.kernel, step.launch.grid, step.launch.local, math.inf)
+        queue.finish()
 
     def _profile(self, kernel: Any, launch: Launch) -> None:
-        seconds = self._stream.launch_timed(kernel, launch.grid, launch.local)
+        seconds = self._queue.launch_timed(kernel, launch.grid, launch.local)
         start = time.perf_counter() - seconds
         for record in profiler.active.get():
             record.launches.append(

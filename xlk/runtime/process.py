@@ -12,13 +12,13 @@ from typing import Any
 
 from xlk.errors import DeviceError, Error
 from xlk.runtime import driver
-from xlk.runtime.stream import streams
+from xlk.runtime.work_queue import queues
 
 
 def finish_all() -> None:
-    for stream in list(streams):
+    for queue in list(queues):
         with suppress(Error):
-            stream.finish()
+            queue.finish()
 
 
 class _Forked(AbstractContextManager[None]):
@@ -34,11 +34,11 @@ class _Forked(AbstractContextManager[None]):
 def _before_fork() -> None:
     """PoCL links at a kernel's first launch, in a child process. A parent that goes on to call
     `os.wait()` would reap that linker, and PoCL would abort."""
-    for stream in list(streams):
-        if stream.may_be_linking:
-            stream.may_be_linking = False
+    for queue in list(queues):
+        if queue.may_be_linking:
+            queue.may_be_linking = False
             with suppress(Error):
-                stream.finish()
+                queue.finish()
 
 
 # What a forked child never frees: that would wait for the driver's threads, and it has none.
@@ -46,10 +46,10 @@ inherited: list[object] = []
 
 
 def _refuse_in_child() -> None:
-    for stream in streams:
-        stream.lock = _Forked()
+    for queue in queues:
+        queue.lock = _Forked()
     if driver.is_forked():
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object([*streams, *inherited]))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object([*queues, *inherited]))
         # The drivers' own exit handlers hang or crash here. One that is newer runs first: `_exit`.
         libc = ctypes.CDLL(None)
         if hasattr(libc, "on_exit"):
@@ -81,12 +81,12 @@ def wind_down(building: AbstractContextManager[Any]) -> None:
     if driver.is_forked():
         return
     try:
-        for stream in list(streams):
-            stream.lock = _Exiting(stream.lock)
+        for queue in list(queues):
+            queue.lock = _Exiting(queue.lock)
         with building:
             finish_all()
         deadline = time.monotonic() + 1  # the queues are empty, so each is about to return
-        while any(stream.waiters for stream in streams) and time.monotonic() < deadline:
+        while any(queue.waiters for queue in queues) and time.monotonic() < deadline:
             time.sleep(0.001)
     except KeyboardInterrupt:
         for file in (sys.stdout, sys.stderr):

@@ -216,7 +216,7 @@ def _from_binary(device: Device, key: str, binary: bytes | None) -> Any:
     cl = driver.opencl()
     _make_room(device, key)
     try:
-        program = cl._cl._Program(device._stream.context, [device._cl_device], [binary])
+        program = cl._cl._Program(device._queue.context, [device._cl_device], [binary])
         program._build(_options(device), [device._cl_device])
     except cl.Error:
         return None
@@ -235,7 +235,7 @@ def _compile(
     pocl.check_linker(device._cl_device)
     _make_room(device, key, kernels)
     # pyopencl.Program would add a cache of its own, and warnings that hold the whole build log.
-    program = cl._cl._Program(device._stream.context, source.encode(errors="replace"))
+    program = cl._cl._Program(device._queue.context, source.encode(errors="replace"))
     try:
         program._build(_options(device), [device._cl_device])
     except cl.Error as error:
@@ -264,7 +264,7 @@ def _make_room(device: Device, key: str, kernels: int = 1) -> None:
             "changing values as operands, not inside the text or as template parameters"
         )
     _mapped.update(added)
-    device._stream.may_be_linking = True
+    device._queue.may_be_linking = True
 
 
 def _save(key: str, program: Any) -> None:

@@ -57,16 +57,16 @@ def fault(device: Device) -> str | None:
 
 def _probe(device: Device) -> None:
     pocl.check_linker(device._cl_device)
-    stream, result = device._stream, np.zeros(4, np.int32)
+    queue, result = device._queue, np.zeros(4, np.int32)
     source = environment.get_template("probe.cl.j2").render()
-    with stream.errors():
+    with queue.errors():
         cl = driver.opencl()
         kernel = programs.uncounted_kernel(device, "probe", source)
-        buffer = cl.Buffer(stream.context, cl.mem_flags.READ_WRITE, result.nbytes)
+        buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, result.nbytes)
         kernel.set_arg(0, buffer)
-        with stream.lock:
-            stream.launch(kernel, (4,), (1,), 0)
-        stream.read(buffer, 0, result)
+        with queue.lock:
+            queue.launch(kernel, (4,), (1,), 0)
+        queue.read(buffer, 0, result)
     if result.tolist() != [1, 4, 7, 10]:
         raise DeviceError(f"a test kernel gave the wrong values {result.tolist()}")
 
@@ -134,16 +134,16 @@ def use_device(spec: DeviceLike) -> Iterator[Device]:
 
 def synchronize(device: DeviceLike = None) -> None:
     """Waits until the device has finished all the work given to it."""
-    get_device(device)._stream.finish()
+    get_device(device)._queue.finish()
 
 
 def memory_info(device: DeviceLike = None) -> MemoryInfo:
     """The device's `live_bytes`, `pooled_bytes`, `peak_bytes` and `allocations`."""
-    return get_device(device)._stream.pool.info()
+    return get_device(device)._queue.pool.info()
 
 
 def release_memory(device: DeviceLike = None) -> None:
     """Gives the pool's idle buffers back to the driver, and starts `peak_bytes` afresh."""
-    stream = get_device(device)._stream
-    stream.finish()
-    stream.pool.release()
+    queue = get_device(device)._queue
+    queue.finish()
+    queue.pool.release()

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from xlk import dispatch, trees
+from xlk import transfers, trees
+from xlk.aliasing import overlap
 from xlk.dtypes import describe_scalar
 from xlk.functions.dense import HasWeights
 from xlk.runtime.device import Device
@@ -22,7 +23,7 @@ _AS_THEY_ARE = (np.dtype, enum.Enum, Device, HasWeights, str, int)
 def is_input(value: Any) -> bool:
     if isinstance(value, np.generic):
         return not isinstance(value, np.bool_ | np.character)
-    return isinstance(value, Tensor | float | np.ndarray) or dispatch.is_torch(value)
+    return isinstance(value, Tensor | float | np.ndarray) or transfers.is_torch(value)
 
 
 def describe(value: Any, name: str, inputs: list[Any]) -> object:
@@ -41,7 +42,7 @@ def describe(value: Any, name: str, inputs: list[Any]) -> object:
         if scalar := describe_scalar(value):
             inputs.append(value)
             return kind, scalar
-        inputs.append(array := dispatch.host_array(value))
+        inputs.append(array := transfers.host_array(value))
         return np.ndarray, array.shape, array.dtype
     if callable(value) or isinstance(value, _AS_THEY_ARE):
         return describe_static(value, name)
@@ -79,6 +80,6 @@ def aliasing(inputs: list[Any]) -> tuple[tuple[int, int, bool], ...]:
     for numbers in by_buffer.values():
         for i, j in itertools.combinations(numbers, 2) if len(numbers) > 1 else ():
             a, b = inputs[i], inputs[j]
-            if a is b or dispatch.overlap(a, b):
+            if a is b or overlap(a, b):
                 pairs.append((i, j, a is b or (a._layout is b._layout and a._offset == b._offset)))
     return tuple(pairs)

@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from xlk import dispatch
+from xlk import interception
 from xlk.errors import named
 from xlk.runtime.selection import get_device
 from xlk.tracing.arguments import aliasing, describe, describe_static
@@ -47,10 +47,10 @@ class Jitted(Generic[P, R]):
         self._last: dict[str, object] = {}
 
     def __call__(self, *args: P.args, **keywords: P.kwargs) -> R:
-        recorder = dispatch.recorder()
+        recorder = interception.tracer()
         if isinstance(recorder, Recorder):
             recorder.guards.watch(self._function)
-        if recorder or (args and isinstance(args[0], dispatch.Placeholder)):
+        if recorder or (args and isinstance(args[0], interception.Placeholder)):
             return self._function(*args, **keywords)
         program, inputs = self._program(args, keywords)
         result: R = program.run(inputs)

@@ -20,7 +20,7 @@ from xlk.plans.maps import Map
 from xlk.target import Target
 from xlk.tracing import regions
 from xlk.tracing.group import Group, Piece, pruned, unrollings
-from xlk.tracing.trace import Call, Trace, is_memory, place, sketch
+from xlk.tracing.trace import Call, Trace, in_memory, place, sketch
 
 
 @dataclass(eq=False)
@@ -80,12 +80,12 @@ class _Fuser:
 
     def add_call(self, call: Call) -> None:
         if any(not self._trace.is_private(x) or self._readers(x) for x in call.results):
-            self._settle([view for view in call.results if view not in call.outs])
+            self._close_reads([view for view in call.results if view not in call.outs])
             self.units.append(Opaque(call, dict.fromkeys(call.reads, True)))
-            self._note(len(self.units) - 1, call.reads, call.results)
+            self._register(len(self.units) - 1, call.reads, call.results)
 
     def add_map(self, work: Map, origin: Call | None) -> None:
-        if not work.tables and not any(map(is_memory, work.loads)):  # costs no memory to repeat
+        if not work.tables and not in_memory(work.loads):  # costs no memory to repeat
             piece = Piece.of(work, [False] * len(work.stores))
             for position in {at for view in piece.targets for at in self._readers(view)}:
                 self._inline(piece, position)
@@ -104,7 +104,7 @@ class _Fuser:
             # A map that only feeds a call stays apart, as it may yet run inside that call.
             feeds_call = not shown and isinstance(self.units[first], Opaque)
             if feeds_call or first == len(self.units) - 1 or not self._join(piece):
-                self._settle(piece.targets)
+                self._close_reads(piece.targets)
                 self.units.append(group := Group(work.shape))
                 self._add(len(self.units) - 1, group, [piece], [], math.prod(work.shape))
                 group.origin = origin if whole else None
@@ -121,7 +121,7 @@ class _Fuser:
         waiting = self._waiting[self._trace.root(view)]
         return {at for at in waiting if any(self._open(self.units[at], view))}
 
-    def _settle(self, stored: Sequence[View]) -> None:
+    def _close_reads(self, stored: Sequence[View]) -> None:
         """Closes the reads that these stores answer in full."""
         for view in stored:
             for position in list(self._waiting[self._trace.root(view)]):
@@ -136,8 +136,8 @@ class _Fuser:
         if root not in map(self._trace.root, left):
             self._waiting[root].discard(position)
 
-    def _note(self, position: int, reads: Sequence[View], writes: Sequence[View]) -> None:
-        for root in map(self._trace.root, filter(is_memory, reads)):
+    def _register(self, position: int, reads: Sequence[View], writes: Sequence[View]) -> None:
+        for root in map(self._trace.root, in_memory(reads)):
             self._waiting[root].add(position)
             self._first_read[root] = max(self._first_read[root], position)
         for root in map(self._trace.root, writes):
@@ -149,12 +149,12 @@ class _Fuser:
         group.add(batch, readers, size)
         self.units[position] = group
         reads = [view for piece in batch for view in (*piece.work.loads, *piece.work.tables)]
-        self._note(position, reads, [view for piece in batch for view in piece.stored])
+        self._register(position, reads, [view for piece in batch for view in piece.stored])
 
     def _inline(self, piece: Piece, position: int) -> bool:
         """Moves a piece into a group that reads it."""
         unit, root, size = self.units[position], self._trace.root, math.prod(piece.work.shape)
-        touched = [*filter(is_memory, piece.work.loads), *piece.work.tables, *piece.targets]
+        touched = [*in_memory(piece.work.loads), *piece.work.tables, *piece.targets]
         if (
             not isinstance(unit, Group)
             or any(self._first_write[root(view)] > position for view in touched)
@@ -168,13 +168,13 @@ class _Fuser:
 
         for group in unit.variants(piece, readers_in(unit)):
             readers = readers_in(group)
-            for parts in _forms(piece, group) if piece.stored else [[piece]]:
+            for parts in _unrolled_forms(piece, group) if piece.stored else [[piece]]:
                 batch = group.instances(parts, readers)
                 if batch is None or (piece.stored and not _stores_all(batch, parts, group)):
                     continue
                 if self._is_safe(group, batch) and group.fits(batch, readers, size):
                     self.units[position] = group
-                    self._settle(piece.stored)
+                    self._close_reads(piece.stored)
                     self._add(position, group, batch, readers, size)
                     for view in piece.targets:
                         self._stop_waiting(position, root(view))
@@ -188,13 +188,13 @@ class _Fuser:
             return False
         longer = len(unit.shape) > len(piece.work.shape)
         for group in unit.variants(piece, []) if longer else [unit]:
-            for batch in _forms(piece, group):
+            for batch in _unrolled_forms(piece, group):
                 alike = batch[0].work.shape == group.shape
                 if not alike or _order(batch[0].targets[0]) != _order(next(iter(group.stores))):
                     continue
                 size = math.prod(piece.work.shape)
                 if self._is_safe(group, batch) and group.fits(batch, [], size):
-                    self._settle(piece.targets)
+                    self._close_reads(piece.targets)
                     self._add(len(self.units) - 1, group, batch, [], size)
                     return True
         return False
@@ -203,7 +203,7 @@ class _Fuser:
         """Whether no index of the loop would touch an element that another index writes."""
         root = self._trace.root
         for piece in batch:
-            views = [*filter(is_memory, piece.work.loads), *piece.stored]
+            views = [*in_memory(piece.work.loads), *piece.stored]
             for view, store in itertools.product(views, group.stores):
                 if root(view) == root(store) and view != store and regions.meet(view, store):
                     return False
@@ -216,7 +216,7 @@ def _reads(unit: Unit) -> list[dict[View, bool]]:
     return [unit.tables, unit.loads] if isinstance(unit, Group) else [unit.tables]
 
 
-def _forms(piece: Piece, group: Group) -> Iterator[list[Piece]]:
+def _unrolled_forms(piece: Piece, group: Group) -> Iterator[list[Piece]]:
     """The piece whole, and with a short axis unrolled to leave as many indices as the group has."""
     yield [piece]
     for changes in unrollings(piece.work.shape):

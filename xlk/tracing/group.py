@@ -12,7 +12,7 @@ from xlk.codegen.view import View
 from xlk.layout import MAX_DIMENSIONS, Shape, along
 from xlk.plans.maps import MAX_CHANNELS, Map, argument_words
 from xlk.tracing import regions
-from xlk.tracing.trace import Call, is_memory
+from xlk.tracing.trace import Call
 
 # Compile time grows faster than a kernel's length, and arguments have 1,024 bytes.
 MAX_NODES, MAX_WORDS = 384, 96
@@ -149,7 +149,7 @@ class Group:
         self.batches.append(batch)
         self.origin = None
         for piece in batch:
-            self.loads |= {view: is_memory(view) for view in piece.work.loads}
+            self.loads |= {view: view.is_memory for view in piece.work.loads}
             self.tables |= dict.fromkeys(piece.work.tables, True)
             self.stores |= dict.fromkeys(piece.stored)
             self.nodes += piece.nodes

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from xlk.dispatch import HostArray
+from xlk.transfers import HostArray
 
 _UNSET = object()
 _PLAIN = (int, float, str, bytes, np.generic)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from xlk import dtypes
-from xlk.codegen.kernel import Kernel, Launch
+from xlk.codegen.kernel import KernelBuilder, Launch
 from xlk.codegen.view import View
 from xlk.layout import Layout
 from xlk.plans import maps
@@ -14,9 +14,9 @@ from xlk.plans.plan import Plan
 from xlk.runtime.pool import size_class
 from xlk.target import Target
 from xlk.tracing.fusion import fuse
-from xlk.tracing.hooks import TRACE_SLOTS
 from xlk.tracing.trace import Trace, sketch
 from xlk.tracing.weaving import Step, weave
+from xlk.tracing.woven_plan import FIRST_TRACE_SLOT
 
 
 class TracePlan(Plan):
@@ -74,13 +74,13 @@ def _launches(step: Step, trace: Trace, target: Target) -> list[Launch]:
     if step.call is None:
         launches: list[Launch] = []
         if step.work:
-            maps.launch(Kernel(step.work.name, target, launches), step.work)
+            maps.launch(KernelBuilder(step.work.name, target, launches), step.work)
         return launches
     plan = step.plan or sketch(step.call.signature, target, keeps_maps=False)
     places = step.call.places(plan, trace.temporary)
 
     def placed(slot: int) -> View:
-        return places[slot] if slot < TRACE_SLOTS else View(slot - TRACE_SLOTS, _ANY)
+        return places[slot] if slot < FIRST_TRACE_SLOT else View(slot - FIRST_TRACE_SLOT, _ANY)
 
     return [_rebound(x, {slot: placed(slot) for slot in _slots(x)}) for x in plan.launches]
 

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 import xlk
-from xlk import dispatch
+from xlk import interception
 from xlk.dtypes import Deferred, describe_scalar
 
 
@@ -20,14 +20,14 @@ def _arithmetic(function: Callable[[Any, Any], Any], name: str) -> tuple[Any, An
         if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
             return getattr(xlk, name)(a, b)
         if describe_scalar(a) and describe_scalar(b):
-            return dispatch.compute(function, a, b)
+            return interception.compute(function, a, b)
         return NotImplemented
 
     return lambda self, other: combine(self, other), lambda self, other: combine(other, self)
 
 
 def _unary(function: Callable[..., Any]) -> Any:
-    return lambda self, *arguments: dispatch.compute(function, self, *arguments)
+    return lambda self, *arguments: interception.compute(function, self, *arguments)
 
 
 def _comparison(function: Callable[[Any, Any], Any], name: str) -> Any:
@@ -69,7 +69,7 @@ class Number(Deferred):
             self._refuse()
         inputs = tuple(x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in inputs)
         if all(map(describe_scalar, inputs)):
-            return dispatch.compute(ufunc, *inputs)
+            return interception.compute(ufunc, *inputs)
         return getattr(xlk, ufunc.__name__, self._refuse)(*inputs)
 
     def _refuse(self, *arguments: object, **keywords: object) -> NoReturn:

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xlk import dispatch, trees
-from xlk.dispatch import HostArray, on_device
+from xlk import interception, transfers, trees
 from xlk.dtypes import DType
 from xlk.layout import Layout
 from xlk.runtime import op_cache
@@ -21,6 +20,7 @@ from xlk.tracing.arguments import is_input
 from xlk.tracing.lowering import TracePlan
 from xlk.tracing.numbers import Number
 from xlk.tracing.recorder import Recorder, Unplaced
+from xlk.transfers import HostArray, narrowed_on
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Program:
             elif trace.roots[slot] in written | shown_roots:
                 self._uploads.append((at[slot], first, first.dtype))
             else:
-                self._template[at[slot]] = dispatch.upload(first, self._device)
+                self._template[at[slot]] = transfers.upload(first, self._device)
         self.guards.trust([array for _, array, _ in self._uploads])
 
         # An argument may be a tensor that the function closes over, which matters to a write.
@@ -139,7 +139,7 @@ class Program:
             for a in arguments
         ]
         before = [trees.leaves(value) for value in values]
-        with dispatch.recording(recorder):
+        with interception.tracing(recorder):
             result = function(values)
         for argument, value, leaves in zip(arguments, values, before, strict=True):
             if list(map(id, trees.leaves(value))) != list(map(id, leaves)):
@@ -175,7 +175,7 @@ class Program:
                 slot = recorder.input_slot(_address(x), shared=_address(x) in entangled)
                 stand_ins.append(recorder.tensor(x._layout, x._device, slot))
             elif isinstance(x, np.ndarray):
-                layout = Layout(x.shape, on_device(x, self._device).dtype)
+                layout = Layout(x.shape, narrowed_on(x, self._device).dtype)
                 stand_ins.append(recorder.tensor(layout, self._device, recorder.trace.slot()))
             else:
                 stand_ins.append(recorder.number(x, frozenset([name])))
@@ -200,7 +200,7 @@ class Program:
 
     def warm_up(self) -> None:
         """Leaves the buffers in the pool, and lets the driver finish its kernels."""
-        take = self._device._stream.pool.take
+        take = self._device._queue.pool.take
         buffers = [take(size) for _, size in self._executable.allocations]
         self._executable.prime()
         del buffers
@@ -213,10 +213,10 @@ class Program:
             slots[slot] = function(*[slots[x] for x in arguments])
         for slot in self._inputs:
             if isinstance(x := slots[slot], np.ndarray):
-                slots[slot] = dispatch.upload(on_device(x, device), device)
+                slots[slot] = transfers.upload(narrowed_on(x, device), device)
         for slot, array, dtype in self._uploads:
-            slots[slot] = dispatch.upload(_as(dtype, array), device)
-        take = device._stream.pool.take
+            slots[slot] = transfers.upload(_as(dtype, array), device)
+        take = device._queue.pool.take
         for layout, size in executable.allocations:
             slots.append(wrap(take(size), 0, layout, device))
         for slot, base, by in self._windows:
@@ -246,7 +246,7 @@ class Program:
 
 
 def _as(dtype: DType, array: HostArray) -> HostArray:
-    return array if array.dtype == dtype else dispatch.as_float32(array)
+    return array if array.dtype == dtype else transfers.as_float32(array)
 
 
 def _has_slot(x: Any) -> bool:

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from xlk import dispatch
+from xlk import interception
 from xlk.codegen.view import View
-from xlk.dispatch import HostArray
 from xlk.dtypes import describe_scalar
 from xlk.layout import Layout
-from xlk.plans.plan import Planner, Signature
+from xlk.plans.plan import Signature
 from xlk.runtime.device import Device
 from xlk.runtime.pool import Storage
-from xlk.runtime.selection import get_device
 from xlk.tensor import Tensor, wrap
 from xlk.tracing.guards import Guards
 from xlk.tracing.numbers import Number
 from xlk.tracing.trace import Call, Trace, sketch
+from xlk.transfers import HostArray
 
 _STRAY = (
     "this value was made while a jitted function was traced, and holds no data; "
@@ -71,7 +70,7 @@ class Sources:
     windows: list[tuple[int, int, int]] = field(default_factory=list)
 
 
-class Recorder(dispatch.Recorder):
+class Recorder(interception.Tracer):
     def __init__(self) -> None:
         self.trace, self.sources, self.guards = Trace(), Sources(), Guards()
         self.device: Device | None = None
@@ -133,46 +132,26 @@ class Recorder(dispatch.Recorder):
             )
         self.device = device
 
-    def apply(
-        self,
-        name: str,
-        planner: Planner,
-        operands: Sequence[Any],
-        parameters: tuple[Hashable, ...],
-        out: Any,
-        device: Device | None,
-    ) -> tuple[Tensor, ...]:
-        outs = dispatch.as_tuple(out)
-        identical: tuple[tuple[int, int], ...] = ()
-        clashing: list[int] = []
-        if out is not None:
-            device, identical, clashing = dispatch.check_outs(outs, operands, device)
-        self._use(device := device or get_device())
+    def works_in_place(self, signature: Signature, device: Device) -> bool:
+        return sketch(signature, device._target).in_place
+
+    def may_meet(self, a: Tensor, b: Tensor) -> bool:
+        first, second = self._slot(a), self._slot(b)
+        return first != second and self.trace.roots[first] == self.trace.roots[second]
+
+    def record(
+        self, signature: Signature, operands: Sequence[Any], outs: Sequence[Tensor], device: Device
+    ) -> list[Tensor]:
+        self._use(device)
         views = tuple(None if x is None else self.view(x) for x in operands)
-        out_views = tuple(map(self.view, outs))
-        described = tuple((x.scalar or x.layout) if x else None for x in views)
-        signature = Signature(
-            name, planner, parameters, (described, tuple(x.layout for x in out_views), identical)
-        )
-        plan = sketch(signature, device._target)
-
-        if not plan.in_place:
-            clashing += (slot for slot, _ in identical)
-        root = self.trace.root
-        for slot, view in enumerate(views):
-            if view and any(view.slot != x.slot and root(view) == root(x) for x in out_views):
-                clashing.append(slot)
-        if clashing:
-            apart = [dispatch.copy(x) if i in clashing else x for i, x in enumerate(operands)]
-            return self.apply(name, planner, apart, parameters, out, device)
-
         given = dict(enumerate(outs, len(operands)))
         results = [
             given[x.slot] if x.slot in given else self.allocate(x.layout, device)
-            for x in plan.results
+            for x in sketch(signature, device._target).results
         ]
-        self.trace.calls.append(Call(signature, views, out_views, tuple(map(self.view, results))))
-        return tuple(results) if out is None else dispatch.deliver(results, outs)
+        out_views, result_views = (tuple(map(self.view, each)) for each in (outs, results))
+        self.trace.calls.append(Call(signature, views, out_views, result_views))
+        return results
 
     def allocate(self, layout: Layout, device: Device) -> Tensor:
         return self.tensor(layout, device, self.trace.temporary(layout))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from xlk.codegen.view import View
+from xlk.codegen.view import NO_SLOT, View
 from xlk.dtypes import bool_
 from xlk.layout import Layout
 from xlk.plans.plan import Map, Plan, Signature
@@ -26,11 +26,11 @@ class Call:
     @property
     def reads(self) -> list[View]:
         """A plan may leave part of an `out` as it is, so that counts as read."""
-        return [view for view in (*self.operands, *self.outs) if view and is_memory(view)]
+        return [view for view in (*self.operands, *self.outs) if view and view.is_memory]
 
     def places(self, plan: Plan, scratch: Callable[[Layout], int]) -> list[View]:
         """Where each slot of a plan for this call is in the trace."""
-        places = [view or View(-1, Layout((), bool_)) for view in (*self.operands, *self.outs)]
+        places = [view or View(NO_SLOT, Layout((), bool_)) for view in (*self.operands, *self.outs)]
         results = {own.slot: view for own, view in zip(plan.results, self.results, strict=True)}
         for layout in plan.allocations:
             places.append(results.get(len(places)) or View(scratch(layout), layout))
@@ -97,13 +97,13 @@ class Trace:
             yield call
 
 
-def is_memory(view: View) -> bool:
-    return view.slot >= 0 and not view.scalar
+def in_memory(views: Iterable[View]) -> list[View]:
+    return [view for view in views if view.is_memory]
 
 
 def place(view: View, places: list[View]) -> View:
     """A view of a plan's slot, as one of the trace's."""
-    if view.slot < 0:
+    if view.slot == NO_SLOT:
         return view
     base = places[view.slot]
     return replace(view, slot=base.slot, offset=base.offset + view.offset)

@@ -14,8 +14,8 @@ from xlk.plans.plan import Plan
 from xlk.target import Target
 from xlk.tracing.fusion import Opaque, Unit
 from xlk.tracing.group import MAX_WORDS
-from xlk.tracing.hooks import Unfusable, WovenPlan
-from xlk.tracing.trace import Call, Trace, is_memory
+from xlk.tracing.trace import Call, Trace, in_memory
+from xlk.tracing.woven_plan import Unfusable, WovenPlan
 
 
 @dataclass
@@ -39,7 +39,7 @@ def _step(unit: Unit) -> Step:
     if isinstance(unit, Opaque):
         return Step([unit.call.signature.name], unit.call.reads, [*unit.call.results], unit.call)
     work = unit.merged()
-    reads = [*filter(is_memory, work.loads), *work.tables]
+    reads = [*in_memory(work.loads), *work.tables]
     return Step(unit.names, reads, [view for view, _ in work.stores], unit.origin, work)
 
 

@@ -16,7 +16,7 @@ from dataclasses import replace
 from functools import partial
 
 from xlk.codegen.hooks import Index
-from xlk.codegen.kernel import Kernel
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.plans.conv.problem import Convolution
@@ -33,7 +33,7 @@ class WindowLoader(Loader):
     """Element `(k, j)` is tap k of the window of output pixel j, or 0 in the padding. The matrix
     never exists: a kernel gathers the block of it that it is about to multiply."""
 
-    def __init__(self, problem: Convolution, kernel: Kernel, dtype: DType) -> None:
+    def __init__(self, problem: Convolution, kernel: KernelBuilder, dtype: DType) -> None:
         problem.declare(kernel)
         self._kernel, self._problem = kernel, problem
         self._x = kernel.input("x", problem.x, dtype)
@@ -55,7 +55,7 @@ class WindowLoader(Loader):
 
     def fill_panel(
         self,
-        kernel: Kernel,
+        kernel: KernelBuilder,
         panel: str,
         width: int,
         batch: Sequence[Index],
@@ -69,7 +69,7 @@ class WindowLoader(Loader):
 
     def fill_block(
         self,
-        kernel: Kernel,
+        kernel: KernelBuilder,
         block: str,
         pitch: int,
         batch: Sequence[Index],
@@ -134,5 +134,5 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
     schedule(plan, product if product.has_loader else product.simplified())
 
 
-def _panels(weight: View, kernel: Kernel, dtype: DType) -> Loader:
+def _panels(weight: View, kernel: KernelBuilder, dtype: DType) -> Loader:
     return PackedLoader(kernel.input("b", weight, dtype, fixed=[2]))

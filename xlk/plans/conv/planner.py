@@ -12,14 +12,17 @@ from xlk.plans.conv import dense, depthwise, winograd
 from xlk.plans.conv.problem import Convolution
 from xlk.plans.conv.weights import Filters, Packing, split_axis
 from xlk.plans.gemm.emit import accumulator, emit_empty_sum
-from xlk.plans.gemm.linear import Fusion, check_bias, result_dtype, store_expression
+from xlk.plans.gemm.linear import FusedActivation, check_bias, result_dtype, store_expression
 from xlk.plans.plan import Plan
 from xlk.plans.window import channels_last, image_size, with_image_size
 
 
-def plan_convolution(plan: Plan, filters: Filters, is_packed: bool, fusion: Fusion | None) -> None:
-    """The operands are x, the weight, a bias and the fusion's scalars."""
-    x, weight, bias = plan.tensor(0), plan.tensor(1), plan.optional(2)
+def plan_convolution(
+    plan: Plan, activation: FusedActivation | None, filters: Filters, is_packed: bool
+) -> None:
+    """The operands are those of `apply_layer`: x, a bias, no multiplier, the weight, and the
+    activation's scalars."""
+    x, bias, weight = plan.tensor(0), plan.optional(1), plan.tensor(3)
     layout, features = filters.layout, filters.shape[0]
     size = image_size(x.shape, layout)
     channel_axis = x.ndim - (1 if layout == "NHWC" else 3)
@@ -35,8 +38,8 @@ def plan_convolution(plan: Plan, filters: Filters, is_packed: bool, fusion: Fusi
         raise TypeError(
             f"the input or the weight must be a float, not {x.dtype} and {weight.dtype}"
         )
-    scalars = [plan.optional(3 + i) for i in range(fusion.scalars if fusion else 0)]
-    expression, operands = store_expression(dtype, bias, fusion, scalars)
+    scalars = [plan.optional(4 + i) for i in range(activation.scalars if activation else 0)]
+    expression, operands = store_expression(dtype, bias, activation, scalars)
 
     def arranged(view: View) -> View:
         return split_axis(channels_last(view, layout), 3, filters.groups)
@@ -47,11 +50,11 @@ def plan_convolution(plan: Plan, filters: Filters, is_packed: bool, fusion: Fusi
     out = arranged(plan.output(shape, expression.dtype, contiguous=bool(scattered)))
     if not out.size:
         return
-    beside = tuple(
+    stored_with = tuple(
         (view if view.scalar else split_axis(view, 0, filters.groups)).broadcast_to(out.shape)
         for view in operands
     )
-    epilogue = Epilogue(expression, beside) if operands or fusion else None
+    epilogue = Epilogue(expression, stored_with) if operands or activation else None
     if not x.size:
         emit_empty_sum(plan, out, epilogue)
         return

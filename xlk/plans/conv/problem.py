@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from xlk.codegen.hooks import Operand
-from xlk.codegen.kernel import Epilogue, Kernel
+from xlk.codegen.kernel import Epilogue, KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.plans.window import Axis
@@ -31,7 +31,7 @@ class Convolution:
             epilogue = replace(epilogue, operands=tuple(map(change, epilogue.operands)))
         return replace(self, x=change(self.x), out=change(self.out), epilogue=epilogue)
 
-    def declare(self, kernel: Kernel) -> None:
+    def declare(self, kernel: KernelBuilder) -> None:
         """Gives a kernel the geometry as run-time sizes: `in_h`, `stride_w`, `inputs` and so on."""
         for suffix, axis in (("h", self.rows), ("w", self.columns)):
             sizes = {
@@ -48,7 +48,7 @@ class Convolution:
         kernel.size("inputs", self.x.shape[4])
         kernel.size("outputs", self.out.shape[4])
 
-    def hooks(self, kernel: Kernel) -> dict[str, Operand]:
+    def hooks(self, kernel: KernelBuilder) -> dict[str, Operand]:
         """`x` and `out`, for a template that also uses the declared sizes."""
         self.declare(kernel)
         return {

@@ -1,6 +1,6 @@
 """The CPU schedules of a product.
 
-| Kernel | For |
+| KernelBuilder | For |
 |---|---|
 | blocked | Everything large: packed panels and a register tile |
 | dots | A few rows against a matrix that lies along k |
@@ -16,7 +16,7 @@ from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import ceil_div, round_up
 from xlk.plans.gemm.loaders import StridedLoader, is_along_k
-from xlk.plans.gemm.product import K_ALIGNMENT, Frame, Product, power_above, power_below
+from xlk.plans.gemm.product import K_ALIGNMENT, Product, ProductKernel, power_above, power_below
 from xlk.plans.plan import Plan
 from xlk.target import Target
 
@@ -140,7 +140,7 @@ def _blocked(plan: Plan, product: Product) -> None:
         columns = blocking.width
     down, across = ceil_div(product.m, rows), ceil_div(product.n, columns)
     blocks = product.batches * down * across
-    frame = Frame(plan, product, _parts(plan.target, blocks, product, _MIN_TILED_WORK))
+    frame = ProductKernel(plan, product, _parts(plan.target, blocks, product, _MIN_TILED_WORK))
     sizes = {"block_rows": rows, "block_columns": columns, "down": down, "across": across}
     for name, value in sizes.items():
         frame.kernel.size(name, value)
@@ -162,7 +162,7 @@ def _blocked(plan: Plan, product: Product) -> None:
     frame.finish()
 
 
-def _launch_runs(frame: Frame, body: str, steps: int, work: int) -> None:
+def _launch_runs(frame: ProductKernel, body: str, steps: int, work: int) -> None:
     """Shares out `steps` of `work` multiply-adds each, in runs of consecutive ones."""
     share = ceil_div(steps, 8 * frame.kernel.target.compute_units)
     run = max(share, ceil_div(_MIN_STREAMED_WORK * frame.parts, work) if frame.parts == 1 else 1)
@@ -178,7 +178,7 @@ def _dots(plan: Plan, product: Product) -> None:
     width = power_above(product.n, min(8, registers // height))
     across = ceil_div(product.n, width)
     parts = _parts(plan.target, product.batches * across, product, _MIN_STREAMED_WORK)
-    frame = Frame(plan, product, parts)
+    frame = ProductKernel(plan, product, parts)
     frame.kernel.size("across", across)
     a, b = frame.loader("a", along_k=True), frame.loader("b", along_k=True)
     b.streams &= plan.target.vector_width == 16  # on AVX2, reading ahead measured slower
@@ -204,7 +204,7 @@ def _rows(plan: Plan, product: Product) -> None:
     wanted = min(ceil_div(target.compute_units, product.batches), product.n // 1024)
     across = max(ceil_div(vectors, capacity), wanted)
     parts = _parts(target, product.batches * across, product, _MIN_STREAMED_WORK)
-    frame = Frame(plan, product, parts)
+    frame = ProductKernel(plan, product, parts)
     frame.kernel.size("across", across)
     body = frame.render(
         "rows_cpu",
@@ -225,7 +225,7 @@ def _direct(plan: Plan, product: Product) -> None:
     height = power_above(product.m, 8 // vectors)
     down = ceil_div(product.m, height)
     parts = _parts(plan.target, product.batches * down, product, _MIN_STREAMED_WORK)
-    frame = Frame(plan, product, parts)
+    frame = ProductKernel(plan, product, parts)
     frame.kernel.size("down", down)
     a, b = frame.loader("a"), frame.loader("b", along_k=False)
     body = frame.render("direct_cpu", a=a, b=b, lanes=lanes, vectors=vectors, height=height)

@@ -1,6 +1,6 @@
 """The GPU schedules of a product. Each splits k when the result alone cannot fill the device.
 
-| Kernel | For |
+| KernelBuilder | For |
 |---|---|
 | tiled | Everything large: tiles in local memory, and a register block for each work-item |
 | dots | A few rows against a matrix that lies along k |
@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from xlk.layout import ceil_div
 from xlk.plans.gemm.loaders import is_along_k
-from xlk.plans.gemm.product import Frame, Product, power_above
+from xlk.plans.gemm.product import Product, ProductKernel, power_above
 from xlk.plans.plan import Plan
 from xlk.target import Target
 
@@ -98,7 +98,7 @@ def _tiled(plan: Plan, product: Product) -> None:
     wanted = (
         _GROUPS_PER_UNIT * plan.target.compute_units * (plan.target.max_group // tiling.threads)
     )
-    frame = Frame(plan, product, min(wanted // tiles, product.k // 256))
+    frame = ProductKernel(plan, product, min(wanted // tiles, product.k // 256))
     frame.kernel.size("down", down)
     frame.kernel.size("across", across)
     body = frame.render("tiled_gpu", a=frame.loader("a"), b=frame.loader("b"), s=tiling)
@@ -106,7 +106,7 @@ def _tiled(plan: Plan, product: Product) -> None:
     frame.finish()
 
 
-def _launch_threads(frame: Frame, body: str, threads: int) -> None:
+def _launch_threads(frame: ProductKernel, body: str, threads: int) -> None:
     group = frame.kernel.target.max_group
     frame.kernel.launch_groups(body, (ceil_div(threads, group),), (group,))
     frame.finish()
@@ -117,7 +117,7 @@ def _dots(plan: Plan, product: Product) -> None:
     team = 256 if product.k >= 4096 and columns < _ITEMS_PER_UNIT else 32 if product.k > 64 else 8
     team = min(team, target.max_group)
     wanted = _ITEMS_PER_UNIT * target.compute_units // (columns * team)
-    frame = Frame(plan, product, min(wanted, product.k // (32 * team)))
+    frame = ProductKernel(plan, product, min(wanted, product.k // (32 * team)))
     frame.kernel.size("teams", frame.parts * columns)
     a, b = frame.loader("a", along_k=True), frame.loader("b", along_k=True)
     height = power_above(product.m, _FEW_ROWS)
@@ -130,7 +130,7 @@ def _columns(plan: Plan, product: Product) -> None:
     down = ceil_div(product.m, height)
     threads = product.batches * down * product.n
     wanted = _ITEMS_PER_UNIT * plan.target.compute_units // threads
-    frame = Frame(plan, product, min(wanted, product.k // 128))
+    frame = ProductKernel(plan, product, min(wanted, product.k // 128))
     frame.kernel.size("down", down)
     frame.kernel.size("threads", frame.parts * threads)
     body = frame.render("columns_gpu", a=frame.loader("a"), b=frame.loader("b"), height=height)

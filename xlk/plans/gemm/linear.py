@@ -10,7 +10,7 @@ from typing import TypeAlias
 from xlk import dtypes
 from xlk.codegen import expression as ex
 from xlk.codegen.ctype import compute_type
-from xlk.codegen.kernel import Epilogue, Kernel
+from xlk.codegen.kernel import Epilogue, KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import ceil_div
@@ -26,7 +26,7 @@ Emit: TypeAlias = Callable[..., None]
 
 
 @dataclass(frozen=True, eq=False)
-class Fusion:
+class FusedActivation:
     """An activation of `Arg(0)`, whose further leaves are `scalars` host scalars.
 
     It hashes by identity, which keeps the expression out of the cost of a call.
@@ -63,8 +63,10 @@ def check_bias(shape: tuple[int, ...], features: int) -> None:
         raise ValueError(f"bias has shape {shape}, but the weight has {features} output features")
 
 
-def plan_dense(plan: Plan, fusion: Fusion | None, count: int, *description: Hashable) -> None:
-    """The operands are x, a bias, a multiplier, `count` weight tensors and the fusion's scalars."""
+def plan_dense(
+    plan: Plan, activation: FusedActivation | None, count: int, *description: Hashable
+) -> None:
+    """The operands are x, a bias, a multiplier, `count` weights and the activation's scalars."""
     form = Form(*description)  # type: ignore[arg-type]
     x, bias, multiplier = plan.tensor(0), plan.optional(1), plan.optional(2)
     features, depth = form.shape
@@ -74,8 +76,8 @@ def plan_dense(plan: Plan, fusion: Fusion | None, count: int, *description: Hash
         check_bias(bias.shape, features)
     shape, rows = (*x.shape[:-1], features), math.prod(x.shape[:-1])
     dtype = result_dtype(x.dtype, form.dtype, bias.dtype if bias else None)
-    scalars = [plan.optional(3 + count + i) for i in range(fusion.scalars if fusion else 0)]
-    expression, operands = store_expression(dtype, bias, fusion, scalars, multiplier)
+    scalars = [plan.optional(3 + count + i) for i in range(activation.scalars if activation else 0)]
+    expression, operands = store_expression(dtype, bias, activation, scalars, multiplier)
 
     strided_out = bool(plan.outs) and plan.outs[0].shape == shape and not form.batched
     contiguous = strided_out and plan.outs[0].reshape((rows, features)) is None
@@ -86,7 +88,7 @@ def plan_dense(plan: Plan, fusion: Fusion | None, count: int, *description: Hash
     if x.ndim == 1 or not form.batched:
         views = [_as_rows(plan, view, rows) for view in views]
     x, out, *operands = views
-    plain = not operands and fusion is None
+    plain = not operands and activation is None
     epilogue = None if plain else Epilogue(expression, tuple(operands))
     if depth:
         tensors = [plan.optional(3 + i) for i in range(count)]
@@ -107,7 +109,7 @@ def _as_rows(plan: Plan, view: View, rows: int) -> View:
 def store_expression(
     dtype: DType,
     bias: View | None,
-    fusion: Fusion | None,
+    activation: FusedActivation | None,
     scalars: Sequence[View | None],
     multiplier: View | None = None,
 ) -> tuple[ex.Expression, list[View]]:
@@ -123,8 +125,8 @@ def store_expression(
         return ex.Node(f"({compute_type(within)})({{0}} {operator} {{1}})", terms, within)
 
     value = ex.cast(combine("+", value, bias, dtype) if bias else value, dtype)
-    if fusion:
-        value = _substitute(fusion.expression, value, {})
+    if activation:
+        value = _substitute(activation.expression, value, {})
     if multiplier:
         dtype = dtypes.promote(value.dtype, multiplier.dtype)
         value = ex.cast(combine("*", value, multiplier, dtype), dtype)
@@ -155,7 +157,7 @@ def emit_packed(
 ) -> None:
     """For a weight that `plan_pack` has cut into panels."""
 
-    def make_loader(kernel: Kernel, dtype: DType) -> Loader:
+    def make_loader(kernel: KernelBuilder, dtype: DType) -> Loader:
         return PackedLoader(kernel.input("b", tensors[0], dtype, fixed=[1]))
 
     emit_product(plan, x, make_loader, out, epilogue)

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from xlk.codegen.ctype import CType, compute_type, decode
 from xlk.codegen.hooks import Index, Operand
-from xlk.codegen.kernel import Kernel
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 
@@ -42,7 +42,7 @@ class Loader(ABC):
 
     def fill_panel(
         self,
-        kernel: Kernel,
+        kernel: KernelBuilder,
         panel: str,
         width: int,
         batch: Sequence[Index],
@@ -59,7 +59,7 @@ class Loader(ABC):
 
     def fill_block(
         self,
-        kernel: Kernel,
+        kernel: KernelBuilder,
         block: str,
         pitch: int,
         batch: Sequence[Index],
@@ -79,7 +79,7 @@ class Loader(ABC):
         return ""
 
 
-MakeLoader: TypeAlias = Callable[[Kernel, DType], Loader]
+MakeLoader: TypeAlias = Callable[[KernelBuilder, DType], Loader]
 
 
 def is_along_k(view: View) -> bool:

@@ -138,7 +138,7 @@ def swap_last(view: View) -> View:
     return view.permute((*range(view.ndim - 2), view.ndim - 1, view.ndim - 2))
 
 
-class Frame:
+class ProductKernel:
     """One kernel of a product. With several `parts`, each sums a stretch of k into scratch memory,
     and a second kernel adds them up in order, so that the result is the same at every run."""
 

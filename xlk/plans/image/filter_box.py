@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from xlk import dtypes
-from xlk.codegen.kernel import Kernel
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import ceil_div, round_up
@@ -51,7 +51,7 @@ def _sum_dtype(stencil: Stencil, dtype: DType) -> DType:
     return dtypes.uint32 if largest < 2**31 else dtypes.uint64
 
 
-def _kernel(plan: Plan, stencil: Stencil, **sizes: int) -> Kernel:
+def _kernel(plan: Plan, stencil: Stencil, **sizes: int) -> KernelBuilder:
     kernel = plan.kernel()
     for name, value in {"ry": stencil.ry, "rx": stencil.rx, **sizes}.items():
         kernel.size(name, value)

@@ -12,8 +12,8 @@ from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import ceil_div, round_up
 from xlk.plans.image.stencil import (
+    FilterTaps,
     Stencil,
-    Weights,
     bordered,
     constants,
     finisher,
@@ -119,7 +119,7 @@ def _pass(plan: Plan, stencil: Stencil, image: View, x: View, y: View, **taps: V
     launch_each(kernel, body, rows * (ceil_div(count, _STRIP) if on_cpu else count))
 
 
-def _as_tensor(plan: Plan, weights: Weights) -> View:
+def _as_tensor(plan: Plan, weights: FilterTaps) -> View:
     if isinstance(weights, View):
         return weights
     return _table(plan, [float_bits(weight) for weight in weights], dtypes.float32)

@@ -6,12 +6,12 @@ from typing import Any
 
 from xlk import dtypes
 from xlk.codegen.ctype import compute_type
-from xlk.codegen.kernel import Kernel
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.layout import ceil_div, round_up
 from xlk.plans.image.stencil import (
+    FilterTaps,
     Stencil,
-    Weights,
     bordered,
     by_elements,
     constants,
@@ -76,11 +76,11 @@ def _taps(stencil: Stencil) -> list[tuple[int, int]]:
     return [(row, k) for k in range(2 * rx + 1) for row in rows if abs(k - rx) <= reaches[row]]
 
 
-def _float_weights(kernel: Kernel, stencil: Stencil) -> dict[str, Any]:
+def _float_weights(kernel: KernelBuilder, stencil: Stencil) -> dict[str, Any]:
     """The weights' declarations, and their names tap by tap. Mirrored weights share a name."""
     declared: dict[str, str] = {}
 
-    def declare(axis: str, weights: Weights) -> list[str]:
+    def declare(axis: str, weights: FilterTaps) -> list[str]:
         if isinstance(weights, View):
             hook = kernel.input(axis, weights, dtypes.float32)
             indices = _taps(stencil) if weights.ndim == 2 else zip(range(weights.size))
@@ -99,10 +99,10 @@ def _float_weights(kernel: Kernel, stencil: Stencil) -> dict[str, Any]:
     }
 
 
-def _paired_weights(kernel: Kernel, stencil: Stencil) -> dict[str, Any]:
+def _paired_weights(kernel: KernelBuilder, stencil: Stencil) -> dict[str, Any]:
     """The constants of filter_pairs, four to a run-time size."""
 
-    def levels(weights: Weights) -> list[int]:
+    def levels(weights: FilterTaps) -> list[int]:
         assert isinstance(weights, tuple)
         return [min(round(weight * 256), 255) for weight in weights]
 
@@ -118,7 +118,7 @@ def _paired_weights(kernel: Kernel, stencil: Stencil) -> dict[str, Any]:
 
 
 def _launch_cpu(
-    kernel: Kernel, stencil: Stencil, x: View, y: View, parameters: dict[str, Any]
+    kernel: KernelBuilder, stencil: Stencil, x: View, y: View, parameters: dict[str, Any]
 ) -> None:
     target, (height, width, channels) = kernel.target, x.shape
     cell, paired = parameters["cell"], _is_paired(target, stencil)
@@ -178,7 +178,7 @@ def _gpu_tile(target: Target, stencil: Stencil, x: View) -> tuple[int, int] | No
 
 
 def _launch_gpu(
-    kernel: Kernel, stencil: Stencil, x: View, y: View, parameters: dict[str, Any]
+    kernel: KernelBuilder, stencil: Stencil, x: View, y: View, parameters: dict[str, Any]
 ) -> None:
     tile, group = _gpu_tile(kernel.target, stencil, x), kernel.target.max_group
     assert tile is not None

@@ -8,7 +8,7 @@ from xlk import dtypes
 from xlk.codegen import expression as ex
 from xlk.codegen.ctype import compute_type
 from xlk.codegen.expression import Expression
-from xlk.codegen.kernel import Kernel
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType, float32
 from xlk.layout import Shape, ceil_div
@@ -79,7 +79,7 @@ def has_wide_vectors(target: Target) -> bool:
     return target.inline_math and target.vector_width >= 8
 
 
-def launch_rows(kernel: Kernel, body: str, rows: int, pixels: int) -> None:
+def launch_rows(kernel: KernelBuilder, body: str, rows: int, pixels: int) -> None:
     """On a CPU, gives each item `run` of the `rows`, which have `pixels` each."""
     run = ceil_div(_PIXELS_PER_ITEM, pixels)
     kernel.size("run", run)

@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import Any
 
 from xlk import dtypes
-from xlk.codegen.kernel import Kernel
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.layout import ceil_div, round_up
 from xlk.plans.image.common import image, output_like
@@ -39,7 +39,7 @@ class _Axis:
     first: View  # (outputs or more,)
     weights: View  # (taps, outputs or more)
 
-    def tables(self, kernel: Kernel, writable: bool = False) -> dict[str, Any]:
+    def tables(self, kernel: KernelBuilder, writable: bool = False) -> dict[str, Any]:
         hook = kernel.output if writable else kernel.input
         return {
             "first": hook(f"{self.name}_first", self.first),

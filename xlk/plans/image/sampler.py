@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from xlk import dtypes
 from xlk.codegen import ctype
 from xlk.codegen.ctype import CType
-from xlk.codegen.kernel import Kernel
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import ceil_div
@@ -223,7 +223,7 @@ def check_extents(source: View, height: int, width: int) -> None:
         raise ValueError(f"an empty {source.shape[:2]} image has no pixels to sample")
 
 
-def launch_pixels(kernel: Kernel, body: str, height: int, width: int) -> None:
+def launch_pixels(kernel: KernelBuilder, body: str, height: int, width: int) -> None:
     """The GPU way: a work-item for each pixel, and some beyond the edges."""
     across = min(_GROUP_WIDTH, kernel.target.max_group)
     down = min(_GROUP_WIDTH, kernel.target.max_group // across)

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 from xlk import dtypes
 from xlk.codegen import ctype
-from xlk.codegen.kernel import Kernel
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import Shape, ceil_div
@@ -20,7 +20,7 @@ from xlk.plans.image.common import BORDERS
 from xlk.plans.plan import Plan
 
 # A tensor, or numbers that the planner made, which mirror each other about the middle.
-Weights: TypeAlias = View | tuple[float, ...]
+FilterTaps: TypeAlias = View | tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Stencil:
     ry: int
     rx: int
     border: Border
-    across: Weights = ()
-    down: Weights = ()
+    across: FilterTaps = ()
+    down: FilterTaps = ()
     dense: View | None = None
     reaches: Shape = ()
     in_256ths: bool = False  # the weights are whole 256ths, which add up to one along each axis
@@ -91,7 +91,7 @@ def finisher(working: DType, dtype: DType) -> Callable[[str], str]:
     return lambda value: ctype.saturate(value, working, dtype)
 
 
-def bordered(kernel: Kernel, border: Border, height: int, width: int) -> dict[str, Any]:
+def bordered(kernel: KernelBuilder, border: Border, height: int, width: int) -> dict[str, Any]:
     """Gives a kernel its border and the image's size; returns what filter_common needs."""
     kernel.size("border", BORDERS.index(border.name))
     kernel.size("height", height)
@@ -99,7 +99,7 @@ def bordered(kernel: Kernel, border: Border, height: int, width: int) -> dict[st
     return {"borders": BORDERS}
 
 
-def constants(kernel: Kernel, border: Border, dtype: DType) -> list[str]:
+def constants(kernel: KernelBuilder, border: Border, dtype: DType) -> list[str]:
     """The constant border's channels, each the nearest value that a pixel of `dtype` can have."""
     pixel = []
     for channel, value in enumerate(border.constants):
@@ -111,7 +111,7 @@ def constants(kernel: Kernel, border: Border, dtype: DType) -> list[str]:
     return pixel
 
 
-def launch_each(kernel: Kernel, body: str, items: int) -> None:
+def launch_each(kernel: KernelBuilder, body: str, items: int) -> None:
     """For a template that serves both schedules. On a GPU it must skip the items past the last."""
     if kernel.target.schedule == "cpu":
         kernel.launch_items(body, items)

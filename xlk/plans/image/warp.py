@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xlk import dtypes
-from xlk.codegen.kernel import Kernel
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.layout import Shape, ceil_div
 from xlk.plans.image.common import image, output_like
@@ -51,7 +51,7 @@ def plan_warp(
     matrix = _emit_matrix(plan, kind, plan.inputs[1 + values :], inverse)
     result = output_like(plan, plan.tensor(0), height, width)
 
-    def coordinates(kernel: Kernel) -> dict[str, Any]:
+    def coordinates(kernel: KernelBuilder) -> dict[str, Any]:
         return {"kind": kind, "matrix": kernel.input("matrix", matrix)}
 
     _emit(plan, source, result, interpolation, border, fill, coordinates)
@@ -68,7 +68,7 @@ def plan_remap(plan: Plan, interpolation: str, border: str) -> None:
     fill = _fill(plan.inputs[3:], source)
     result = output_like(plan, plan.tensor(0), *map_x.shape)
 
-    def coordinates(kernel: Kernel) -> dict[str, Any]:
+    def coordinates(kernel: KernelBuilder) -> dict[str, Any]:
         maps = {"map_x": map_x, "map_y": map_y}
         return {
             "kind": "maps",
@@ -122,7 +122,7 @@ def _emit(
     interpolation: str,
     border: str,
     fill: Sequence[View],
-    coordinates: Callable[[Kernel], dict[str, Any]],
+    coordinates: Callable[[KernelBuilder], dict[str, Any]],
 ) -> None:
     if not result.size:
         return

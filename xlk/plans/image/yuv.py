@@ -26,7 +26,7 @@ from xlk.plans.image.pixels import (
     has_wide_vectors,
     launch_rows,
 )
-from xlk.plans.image.yuv_frames import FORMATS, Format, Frame, check_size, in_blocks, locate
+from xlk.plans.image.yuv_frames import FORMATS, YuvFormat, YuvFrame, check_size, in_blocks, locate
 from xlk.plans.plan import Plan
 
 # The shares of red and of blue in luma.
@@ -128,7 +128,9 @@ def _decode_words(samples: Colour, numbers: list[Expression]) -> Colour:
     return [dot([gain], [y], x) for x in chroma]
 
 
-def _decode_vectors(plan: Plan, frame: Frame, out: View, order: Shape, numbers: list[View]) -> None:
+def _decode_vectors(
+    plan: Plan, frame: YuvFrame, out: View, order: Shape, numbers: list[View]
+) -> None:
     kernel = plan.kernel()
     names = "gain", "rv", "gu", "gv", "bu", "red", "green", "blue"
     body = kernel.render(
@@ -175,7 +177,7 @@ def _total(values: Sequence[Expression]) -> Expression:
 
 
 def _encode_bytes(
-    form: Format, colours: list[Colour], apart: Colour, numbers: list[Expression]
+    form: YuvFormat, colours: list[Colour], apart: Colour, numbers: list[Expression]
 ) -> list[Expression]:
     """Y for each of a block's colours, then U and V from the sums `apart`."""
     weights = [ex.Node("xlk_yuv_weight_float({0})", (x,), int16) for x in numbers[1:]]
@@ -188,7 +190,7 @@ def _encode_bytes(
 
 
 def _encode_floats(
-    form: Format, colours: list[Colour], apart: Colour, numbers: list[Expression]
+    form: YuvFormat, colours: list[Colour], apart: Colour, numbers: list[Expression]
 ) -> list[Expression]:
     scale = 1 / full_scale(colours[0][0].dtype)
     luma = [formula("{0} * {1}", x, scale) for x in numbers[1:4]]
@@ -201,7 +203,9 @@ def _encode_floats(
     return [ex.Node(f"{{0}} << {16 - form.bits}", (code,), uint16) for code in codes]
 
 
-def _encode_vectors(plan: Plan, frame: Frame, x: View, order: Shape, numbers: list[View]) -> None:
+def _encode_vectors(
+    plan: Plan, frame: YuvFrame, x: View, order: Shape, numbers: list[View]
+) -> None:
     kernel = plan.kernel()
     black, *weights = (kernel.source(f"n{i}", number, float32) for i, number in enumerate(numbers))
     body = kernel.render(
@@ -218,7 +222,7 @@ def _encode_vectors(plan: Plan, frame: Frame, x: View, order: Shape, numbers: li
     launch_rows(kernel, body, frame.y.shape[0], frame.y[0].size)
 
 
-def _suits_vectors(plan: Plan, frame: Frame, blocks: View) -> bool:
+def _suits_vectors(plan: Plan, frame: YuvFrame, blocks: View) -> bool:
     """Whether all rows are dense bytes, and long enough for a step of 32 pixels."""
     dense = frame.is_dense and blocks.strides[3:] == (blocks.shape[4], 1)
     is_bytes = frame.y.dtype == blocks.dtype == uint8

@@ -15,7 +15,7 @@ from xlk.plans.plan import Plan
 
 
 @dataclass(frozen=True)
-class Format:
+class YuvFormat:
     name: str
     planes: int
     rows: int  # of luma, to a row of chroma
@@ -24,16 +24,16 @@ class Format:
 
 
 FORMATS = {
-    "nv12": Format("nv12", 2, 2),
-    "i420": Format("i420", 3, 2),
-    "yuyv": Format("yuyv", 1, 1),
-    "p010": Format("p010", 2, 2, uint16, 10),
+    "nv12": YuvFormat("nv12", 2, 2),
+    "i420": YuvFormat("i420", 3, 2),
+    "yuyv": YuvFormat("yuyv", 1, 1),
+    "p010": YuvFormat("p010", 2, 2, uint16, 10),
 }
 
 
 @dataclass(frozen=True)
-class Frame:
-    form: Format
+class YuvFrame:
+    form: YuvFormat
     y: View  # in blocks
     u: View  # (H / rows, W / 2)
     v: View
@@ -50,7 +50,7 @@ class Frame:
         )
 
 
-def locate(plan: Plan, form: Format, planes: list[View]) -> Frame:
+def locate(plan: Plan, form: YuvFormat, planes: list[View]) -> YuvFrame:
     """The samples of a frame that is given as one array or as all its planes."""
     luma, *chroma = planes if len(planes) == form.planes else _planes_of(plan, form, planes[0])
     if form.planes == 1:
@@ -74,10 +74,10 @@ def locate(plan: Plan, form: Format, planes: list[View]) -> Frame:
     if form.planes < 3:
         both = chroma[0] if chroma[0].ndim == 3 else _pairs(chroma[0])
         chroma = [both[..., 0], both[..., 1]]
-    return Frame(form, in_blocks(luma, form.rows), *chroma)
+    return YuvFrame(form, in_blocks(luma, form.rows), *chroma)
 
 
-def check_size(form: Format, height: int, width: int) -> None:
+def check_size(form: YuvFormat, height: int, width: int) -> None:
     if width % 2 or height % form.rows:
         sides = "height and width" if form.rows == 2 else "width"
         raise ValueError(f"{form.name} needs an even {sides}, not height {height}, width {width}")
@@ -95,7 +95,7 @@ def _pairs(view: View) -> View:
     return in_blocks(view, 1)[:, 0]
 
 
-def _planes_of(plan: Plan, form: Format, frame: View) -> list[View]:
+def _planes_of(plan: Plan, form: YuvFormat, frame: View) -> list[View]:
     """The planes of a 4:2:0 frame that is one array."""
     if frame.ndim != 2 or frame.shape[0] % 3:
         raise ValueError(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-from xlk.codegen.kernel import SMALL_GRID, Kernel
+from xlk.codegen.kernel import SMALL_GRID, KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import ceil_div
@@ -62,7 +62,9 @@ class Geometry:
                 return False
         return True
 
-    def parameters(self, kernel: Kernel, *, fixed_column_stride: bool = False) -> dict[str, Any]:
+    def parameters(
+        self, kernel: KernelBuilder, *, fixed_column_stride: bool = False
+    ) -> dict[str, Any]:
         """For the macros of `pooling/window.cl.j2`. Each number is a constant or a C name."""
         dilated = self.rows.dilation > 1 or self.columns.dilation > 1
 
@@ -146,7 +148,7 @@ class Images:
 
         return dict(self._map(flatten).views)
 
-    def parameters(self, kernel: Kernel) -> dict[str, Any]:
+    def parameters(self, kernel: KernelBuilder) -> dict[str, Any]:
         """The names of the outer coordinates, and of their extents."""
         extents = [kernel.size(f"n{i}", extent) for i, extent in enumerate(self.leader.shape[:-3])]
         return {"outer": [f"i{i}" for i in range(len(extents))], "extents": extents}
@@ -179,7 +181,7 @@ class PixelSchedule:
         vectors = next(n for n in (4, 2, 1) if n * width <= channels and -needed % n * 5 <= needed)
         return PixelSchedule(width, vectors, ceil_div(needed, vectors))
 
-    def parameters(self, kernel: Kernel, images: Images) -> dict[str, Any]:
+    def parameters(self, kernel: KernelBuilder, images: Images) -> dict[str, Any]:
         alone = self.blocks == 1
         return {
             "width": self.width,
@@ -189,12 +191,12 @@ class PixelSchedule:
         }
 
 
-def define_sizes(kernel: Kernel, **sizes: int) -> None:
+def define_sizes(kernel: KernelBuilder, **sizes: int) -> None:
     for name, value in sizes.items():
         kernel.size(name, value)
 
 
-def define_lead(kernel: Kernel, view: View, rows: int) -> None:
+def define_lead(kernel: KernelBuilder, view: View, rows: int) -> None:
     """Sets `ahead` for a kernel that moves down `view` by `rows` rows at a time: a prefetch asks
     for the same column some moves later or, where that is too far, for later in the row."""
     step, least = rows * view.strides[-3], _LEAST_LEAD // view.dtype.itemsize
@@ -213,7 +215,7 @@ def gpu_band(target: Target, positions: int) -> int:
     return max(1, min(_MAX_GPU_BAND, positions // (_GPU_ITEMS_PER_CORE * target.compute_units)))
 
 
-def launch_strided(kernel: Kernel, body: str, items: int) -> None:
+def launch_strided(kernel: KernelBuilder, body: str, items: int) -> None:
     """Launches a GPU body that strides by the grid until it has done `items` work-items' work."""
     target = kernel.target
     most = (SMALL_GRID - 1) // target.max_group if target.is_cpu else _MAX_GPU_GROUPS

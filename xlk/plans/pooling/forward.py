@@ -8,7 +8,7 @@ from xlk.codegen import ops
 from xlk.codegen.view import View
 from xlk.layout import Shape, ceil_div
 from xlk.plans.plan import Plan
-from xlk.plans.pooling import reducers
+from xlk.plans.pooling import accumulators
 from xlk.plans.pooling.arrangement import Geometry
 from xlk.plans.pooling.schedules import emit_pool
 from xlk.plans.reduce import emit_reduce
@@ -51,7 +51,7 @@ def plan_located(plan: Plan, result: str, window: Window, layout: str) -> None:
     else:
         mask = plan.output(mask_shape(x.shape, geometry, layout), x.dtype)
         views[result] = taps_first(mask, layout)
-    emit_pool(plan, geometry, reducers.maximum(x.dtype, locate=True), views)
+    emit_pool(plan, geometry, accumulators.maximum(x.dtype, locate=True), views)
 
 
 def plan_quantized(plan: Plan, kind: str, window: Window, layout: str, count_padding: bool) -> None:
@@ -70,7 +70,7 @@ def plan_quantized(plan: Plan, kind: str, window: Window, layout: str, count_pad
     y = plan.output(pooled_shape(x.shape, geometry, layout), dtype)
     views = {"x": x, "y": y} | {name: view.broadcast_to(y.shape) for name, view in operands.items()}
     views = {name: channels_last(view, layout) for name, view in views.items()}
-    emit_pool(plan, geometry, _reducer(kind, x, geometry), views, ex.saturate(value, dtype))
+    emit_pool(plan, geometry, _accumulator(kind, x, geometry), views, ex.saturate(value, dtype))
 
 
 def window_geometry(
@@ -101,20 +101,24 @@ def _bins(size: int, outputs: int) -> Axis:
     return Axis(size, outputs, step + bool(size % outputs), step)
 
 
-def _reducer(kind: str, x: View, geometry: Geometry) -> reducers.Reducer:
-    return reducers.maximum(x.dtype) if kind == "max" else reducers.mean(x.dtype, geometry.area)
+def _accumulator(kind: str, x: View, geometry: Geometry) -> accumulators.Accumulator:
+    return (
+        accumulators.maximum(x.dtype)
+        if kind == "max"
+        else accumulators.mean(x.dtype, geometry.area)
+    )
 
 
 def _pool(plan: Plan, kind: str, x: View, geometry: Geometry, layout: str) -> None:
-    reducer = _reducer(kind, x, geometry)
+    accumulator = _accumulator(kind, x, geometry)
     y = plan.output(pooled_shape(x.shape, geometry, layout), x.dtype)
     views = {"x": channels_last(x, layout), "y": channels_last(y, layout)}
     if not (geometry.rows.is_whole and geometry.columns.is_whole):
-        emit_pool(plan, geometry, reducer, views)
+        emit_pool(plan, geometry, accumulator, views)
     elif kind == "max" or dtypes.is_float(x.dtype):
         emit_reduce(plan, kind, views["x"], (-3, -2), views["y"][..., 0, 0, :])
     elif x.dtype.itemsize == 8:  # a reduction's sum would wrap
-        emit_pool(plan, geometry, reducer, views)
+        emit_pool(plan, geometry, accumulator, views)
     else:
         # A reduction's mean is a float, so it only sums. Pooling that sum as a single pixel, amid
         # a window's worth of padding, divides it exactly.
@@ -122,4 +126,6 @@ def _pool(plan: Plan, kind: str, x: View, geometry: Geometry, layout: str) -> No
         emit_reduce(plan, "sum", views["x"], (-3, -2), total[..., 0, 0, :])
         sizes = geometry.rows.size, geometry.columns.size
         rows, columns = (Axis(1, 1, size, MAX_EXTENT, after=size - 1) for size in sizes)
-        emit_pool(plan, Geometry(rows, columns, count_padding=True), reducer, views | {"x": total})
+        emit_pool(
+            plan, Geometry(rows, columns, count_padding=True), accumulator, views | {"x": total}
+        )

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from xlk import dtypes
-from xlk.codegen.kernel import Kernel
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import Shape, ceil_div
 from xlk.plans.plan import Plan
-from xlk.plans.pooling import reducers
+from xlk.plans.pooling import accumulators
 from xlk.plans.pooling.arrangement import (
     FEW_CHANNELS,
     MAX_SHUFFLED_STRIDE,
@@ -48,7 +48,7 @@ def plan_max_gradient(plan: Plan, window: Window, layout: str) -> None:
         taps = plan.scratch(dy.shape, dtypes.uint8 if narrow else dtypes.int32)
         views["taps"] = channels_last(taps, layout)
         located = {"x": channels_last(x, layout), "taps": views["taps"]}
-        emit_pool(plan, geometry, reducers.maximum(x.dtype, locate=True), located)
+        emit_pool(plan, geometry, accumulators.maximum(x.dtype, locate=True), located)
     _emit_gather(plan, geometry, views, dtypes.compute_dtype(dtype))
 
 
@@ -57,7 +57,7 @@ def plan_mean_gradient(
 ) -> None:
     dy = plan.tensor(0)
     geometry = window_geometry(shape, window, layout, count_padding)
-    reducers.check_area(geometry.rows.kernel, geometry.columns.kernel)
+    accumulators.check_area(geometry.rows.kernel, geometry.columns.kernel)
     _check_shape("dy", dy, pooled_shape(shape, geometry, layout), shape)
     dx = plan.output(shape, dtypes.to_float(dy.dtype))
     views = {"dx": channels_last(dx, layout), "dy": channels_last(dy, layout)}
@@ -92,7 +92,7 @@ def _row_groups(geometry: Geometry) -> tuple[int, int]:
     return rows, ceil_div(geometry.rows.before % rows + geometry.rows.size, rows)
 
 
-def _by_cpu_pixels(kernel: Kernel, geometry: Geometry, images: Images, dtype: DType) -> None:
+def _by_cpu_pixels(kernel: KernelBuilder, geometry: Geometry, images: Images, dtype: DType) -> None:
     schedule = PixelSchedule.choose(kernel.target, images, dtype)
     rows, groups = _row_groups(geometry)
     define_lead(kernel, images.leader, rows)
@@ -103,7 +103,7 @@ def _by_cpu_pixels(kernel: Kernel, geometry: Geometry, images: Images, dtype: DT
     kernel.launch_items(body, images.planes * groups)
 
 
-def _by_rows(kernel: Kernel, geometry: Geometry, images: Images, dtype: DType) -> None:
+def _by_rows(kernel: KernelBuilder, geometry: Geometry, images: Images, dtype: DType) -> None:
     stride, width = geometry.columns.stride, kernel.target.lanes(dtype)
     rows, groups = _row_groups(geometry)
     band = share(kernel.target, groups, images.planes)
@@ -122,7 +122,7 @@ def _by_rows(kernel: Kernel, geometry: Geometry, images: Images, dtype: DType) -
     kernel.launch_items(body, images.planes * bands)
 
 
-def _by_gpu_pixels(kernel: Kernel, geometry: Geometry, images: Images, dtype: DType) -> None:
+def _by_gpu_pixels(kernel: KernelBuilder, geometry: Geometry, images: Images, dtype: DType) -> None:
     schedule, height = PixelSchedule.choose(kernel.target, images, dtype), geometry.rows.size
     across = images.planes * geometry.columns.size * schedule.blocks
     band = gpu_band(kernel.target, across * height)
@@ -135,7 +135,7 @@ def _by_gpu_pixels(kernel: Kernel, geometry: Geometry, images: Images, dtype: DT
     )
 
 
-def _hooks(kernel: Kernel, views: Mapping[str, View], dtype: DType) -> dict[str, Any]:
+def _hooks(kernel: KernelBuilder, views: Mapping[str, View], dtype: DType) -> dict[str, Any]:
     return {
         "dx": kernel.output("dx", views["dx"], dtype),
         "dy": kernel.input("dy", views["dy"], dtype),

@@ -8,10 +8,11 @@ from typing import Any
 
 from xlk import dtypes
 from xlk.codegen import expression as ex
-from xlk.codegen.kernel import Epilogue, Kernel
+from xlk.codegen.kernel import Epilogue, KernelBuilder
 from xlk.codegen.view import View
 from xlk.layout import ceil_div, round_up
 from xlk.plans.plan import Plan
+from xlk.plans.pooling.accumulators import NO_TAP, Accumulator, check_area
 from xlk.plans.pooling.arrangement import (
     FEW_CHANNELS,
     MAX_SHUFFLED_STRIDE,
@@ -24,7 +25,6 @@ from xlk.plans.pooling.arrangement import (
     launch_strided,
     share,
 )
-from xlk.plans.pooling.reducers import NO_TAP, Reducer, check_area
 from xlk.target import Target
 
 _RESULTS = ("y", "indices", "mask", "taps")
@@ -50,11 +50,11 @@ class RowSchedule:
 
     @staticmethod
     def choose(
-        target: Target, images: Images, geometry: Geometry, reducer: Reducer
+        target: Target, images: Images, geometry: Geometry, accumulator: Accumulator
     ) -> RowSchedule | None:
         """None where the buffer cannot hold a window, or most of what it holds would be skipped."""
         rows, columns, channels = geometry.rows, geometry.columns, images.channels
-        width = target.lanes(reducer.dtype)
+        width = target.lanes(accumulator.dtype)
         sparse = max(columns.stride, columns.dilation) > width * columns.kernel
         hollow = (rows.may_miss_input or columns.may_miss_input) and not geometry.adaptive
         if sparse or hollow:
@@ -68,7 +68,7 @@ class RowSchedule:
 
         if pitch(step) > _BUFFER:
             return None
-        busy = _BUSY_BYTES // max(field.type.dtype.itemsize for field in reducer.fields)
+        busy = _BUSY_BYTES // max(field.type.dtype.itemsize for field in accumulator.fields)
         # Neighbouring tiles both read what their windows share, so wide windows get wide tiles.
         room = min(_BUFFER, max(busy // _LEAST_BAND, 8 * columns.span * channels))
         each = round_up(step * columns.stride * channels, width)
@@ -105,7 +105,7 @@ class TeamSchedule:
 def emit_pool(
     plan: Plan,
     geometry: Geometry,
-    reducer: Reducer,
+    accumulator: Accumulator,
     views: Mapping[str, View],
     finish: ex.Expression | None = None,
 ) -> None:
@@ -121,7 +121,7 @@ def emit_pool(
         return
     if not images.is_interleaved:
         images = images.planar()
-    pooling = _Pooling(plan.kernel(), geometry, reducer, finish)
+    pooling = _Pooling(plan.kernel(), geometry, accumulator, finish)
     if target.schedule == "gpu":
         team = TeamSchedule.choose(target, geometry, outputs, images.channels == 1)
         if team.size > 1:
@@ -131,7 +131,7 @@ def emit_pool(
         return
     if images.channels <= FEW_CHANNELS:
         flat = images if images.channels == 1 or images.has_flat_rows else images.planar()
-        schedule = RowSchedule.choose(target, flat, geometry, reducer)
+        schedule = RowSchedule.choose(target, flat, geometry, accumulator)
         if schedule:
             pooling.by_rows(flat, schedule)
             return
@@ -140,9 +140,9 @@ def emit_pool(
 
 @dataclass(frozen=True)
 class _Pooling:
-    kernel: Kernel
+    kernel: KernelBuilder
     geometry: Geometry
-    reducer: Reducer
+    accumulator: Accumulator
     finish: ex.Expression | None
 
     def by_rows(self, images: Images, schedule: RowSchedule) -> None:
@@ -201,7 +201,7 @@ class _Pooling:
         launch_strided(self.kernel, body, outputs * team.size)
 
     def _pixel_schedule(self, images: Images) -> PixelSchedule:
-        return PixelSchedule.choose(self.kernel.target, images, self.reducer.dtype)
+        return PixelSchedule.choose(self.kernel.target, images, self.accumulator.dtype)
 
     def _render(self, template: str, images: Images, schedule: PixelSchedule) -> str:
         return self.kernel.render(
@@ -223,8 +223,8 @@ class _Pooling:
         return {
             **dict.fromkeys(_RESULTS),
             **hooks,
-            "x": kernel.input("x", x, self.reducer.dtype),
-            "reducer": self.reducer,
+            "x": kernel.input("x", x, self.accumulator.dtype),
+            "accumulator": self.accumulator,
             "lowest": dtypes.finite_range(x.dtype)[0],
             "no_tap": NO_TAP,
         }

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from xlk import dtypes
-from xlk.codegen.kernel import Kernel
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.layout import ceil_div
 from xlk.plans.elementwise import emit_constant, emit_copy
 from xlk.plans.plan import Plan
-from xlk.plans.quant.storage import PANEL, Format, Packed
+from xlk.plans.quant.storage import PANEL, Packed, QuantFormat
 
 # The elements that a CPU item converts: fewer are not worth waking another core for.
 _ITEM_ELEMENTS = 16384
 
 
-def plan_quantize(plan: Plan, form: Format) -> None:
+def plan_quantize(plan: Plan, form: QuantFormat) -> None:
     """The results are a flag for NaN or infinity, the words, the scales and any zeros."""
     w = plan.tensor(0)
     invalid = plan.output((), dtypes.int32)
@@ -42,7 +42,7 @@ def plan_quantize(plan: Plan, form: Format) -> None:
     _launch_each(kernel, body, form.span, feature=form.panels * PANEL, group=form.groups)
 
 
-def plan_dequantize(plan: Plan, form: Format) -> None:
+def plan_dequantize(plan: Plan, form: QuantFormat) -> None:
     out = plan.output((form.out_features, form.in_features), dtypes.float32)
     kernel = plan.kernel("dequantize")
     packed = Packed(kernel, form, [plan.optional(slot) for slot in range(3)])
@@ -50,7 +50,7 @@ def plan_dequantize(plan: Plan, form: Format) -> None:
     _launch_each(kernel, body, form.per_word, feature=form.out_features, at=form.words_shape[1])
 
 
-def padded_rows(plan: Plan, x: View, form: Format) -> View:
+def padded_rows(plan: Plan, x: View, form: QuantFormat) -> View:
     """x as float32 [rows, positions], with zeros in the padding."""
     padded = plan.scratch((x.shape[0], form.positions), dtypes.float32)
     kernel = plan.kernel("pad_rows")
@@ -65,7 +65,7 @@ def padded_rows(plan: Plan, x: View, form: Format) -> View:
     return padded
 
 
-def rounded_rows(plan: Plan, x: View, form: Format, tile_rows: int) -> tuple[View, View]:
+def rounded_rows(plan: Plan, x: View, form: QuantFormat, tile_rows: int) -> tuple[View, View]:
     """x in int8: the `codes` and `factors` that round_rows.cl.j2 describes."""
     tiled = (ceil_div(x.shape[0], tile_rows), form.blocks, tile_rows)
     codes = plan.scratch((*tiled, form.block // 4), dtypes.int32)
@@ -83,7 +83,7 @@ def rounded_rows(plan: Plan, x: View, form: Format, tile_rows: int) -> tuple[Vie
     return codes, factors
 
 
-def rounded_floats(plan: Plan, x: View, form: Format) -> View:
+def rounded_floats(plan: Plan, x: View, form: QuantFormat) -> View:
     """The values that x has in int8, as float32."""
     rounded = plan.scratch(x.shape, dtypes.float32)
     kernel = plan.kernel("round_floats")
@@ -98,11 +98,11 @@ def rounded_floats(plan: Plan, x: View, form: Format) -> View:
     return rounded
 
 
-def _width(plan: Plan, form: Format) -> int:
+def _width(plan: Plan, form: QuantFormat) -> int:
     return min(form.block, plan.target.vector_width) if plan.target.schedule == "cpu" else 4
 
 
-def _launch_each(kernel: Kernel, body: str, elements: int, **extents: int) -> None:
+def _launch_each(kernel: KernelBuilder, body: str, elements: int, **extents: int) -> None:
     """Runs `body`, which handles `elements` values, over the two named loop variables."""
     (outer, outer_count), (inner, inner_count) = extents.items()
     pairs, target = outer_count * inner_count, kernel.target

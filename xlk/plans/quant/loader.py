@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from xlk.codegen.ctype import compute_type, parenthesize
 from xlk.codegen.hooks import Index
-from xlk.codegen.kernel import Kernel
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import ceil_div
 from xlk.plans.gemm.loaders import Loader
-from xlk.plans.quant.storage import PANEL, Format, Packed
+from xlk.plans.quant.storage import PANEL, Packed, QuantFormat
 
 
 class UnpackingLoader(Loader):
@@ -20,7 +20,7 @@ class UnpackingLoader(Loader):
     along_k = True
 
     def __init__(
-        self, form: Format, tensors: Sequence[View | None], kernel: Kernel, dtype: DType
+        self, form: QuantFormat, tensors: Sequence[View | None], kernel: KernelBuilder, dtype: DType
     ) -> None:
         self.type, self.run = compute_type(dtype), form.per_word
         self._packed = Packed(kernel, form, tensors)
@@ -41,7 +41,7 @@ class UnpackingLoader(Loader):
 
     def fill_panel(
         self,
-        kernel: Kernel,
+        kernel: KernelBuilder,
         panel: str,
         width: int,
         batch: Sequence[Index],

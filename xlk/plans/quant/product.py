@@ -13,14 +13,14 @@ from functools import partial
 
 from xlk import dtypes
 from xlk.codegen.hooks import Operand
-from xlk.codegen.kernel import Epilogue, Kernel
+from xlk.codegen.kernel import Epilogue, KernelBuilder
 from xlk.codegen.view import View
 from xlk.layout import ceil_div
 from xlk.plans.gemm import emit_loaded
 from xlk.plans.plan import Plan
 from xlk.plans.quant.convert import padded_rows, rounded_floats, rounded_rows
 from xlk.plans.quant.loader import UnpackingLoader
-from xlk.plans.quant.storage import PANEL, Format, Packed
+from xlk.plans.quant.storage import PANEL, Packed, QuantFormat
 from xlk.target import Target
 
 # The most rows that unpack in registers on a GPU.
@@ -61,7 +61,7 @@ def emit_product(
     out: View,
     epilogue: Epilogue | None,
     tensors: Sequence[View | None],
-    form: Format,
+    form: QuantFormat,
     integer: bool,
 ) -> None:
     """out [rows, out] = epilogue(x [rows, in] @ weights.T), with x rounded to int8 if `integer`."""
@@ -88,7 +88,7 @@ def _emit_in_registers(
     out: View,
     epilogue: Epilogue | None,
     tensors: Sequence[View | None],
-    form: Format,
+    form: QuantFormat,
     integer: bool,
     tile: CpuTile | GpuTile,
 ) -> None:
@@ -113,7 +113,7 @@ def _emit_in_registers(
     kernel.launch_items(body, strips * ceil_div(row_tiles, chunk_tiles))
 
 
-def cpu_tile(target: Target, form: Format, rows: int, integer: bool) -> CpuTile:
+def cpu_tile(target: Target, form: QuantFormat, rows: int, integer: bool) -> CpuTile:
     width = target.vector_width
     registers = 32 if width == 16 else 16
     if integer:
@@ -146,7 +146,7 @@ def _cost(rows: int, height: int, unpacking: int) -> int:
 
 
 def _row_hooks(
-    plan: Plan, kernel: Kernel, x: View, form: Format, tile_rows: int, integer: bool
+    plan: Plan, kernel: KernelBuilder, x: View, form: QuantFormat, tile_rows: int, integer: bool
 ) -> dict[str, Operand | None]:
     """How `kernel` reads the rows, after any launch that they need first."""
     if integer:

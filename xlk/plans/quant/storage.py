@@ -20,7 +20,7 @@ from typing import Literal, TypeAlias
 
 from xlk.codegen.ctype import compute_type, decode, parenthesize
 from xlk.codegen.hooks import Index, Operand
-from xlk.codegen.kernel import Kernel
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import float32
 from xlk.layout import Shape, ceil_div, round_up
@@ -35,7 +35,7 @@ Scheme: TypeAlias = Literal["symmetric", "zero", "point", "minimum"]
 
 
 @dataclass(frozen=True)
-class Format:
+class QuantFormat:
     out_features: int
     in_features: int
     bits: int
@@ -125,7 +125,9 @@ def count_groups(in_features: int, group_size: int | None) -> int:
 class Packed:
     """C for reading `width` neighbouring features of a panel, from `lane` on."""
 
-    def __init__(self, kernel: Kernel, form: Format, tensors: Sequence[View | None]) -> None:
+    def __init__(
+        self, kernel: KernelBuilder, form: QuantFormat, tensors: Sequence[View | None]
+    ) -> None:
         words, scale, offset = tensors
         assert words and scale
         self.format = form

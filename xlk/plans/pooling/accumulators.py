@@ -23,7 +23,7 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Reducer:
+class Accumulator:
     """`template` has the macros `take`, `merge` and `finish`; elements are loaded as `dtype`."""
 
     template: str
@@ -31,17 +31,17 @@ class Reducer:
     fields: tuple[Field, ...]
 
 
-def maximum(dtype: DType, *, locate: bool = False) -> Reducer:
+def maximum(dtype: DType, *, locate: bool = False) -> Accumulator:
     """The largest element, and with `locate` the number of the first tap that has it."""
     t = compute_type(dtype)
     best = Field("best", t, t.literal(-math.inf) if t.is_float else t.lowest)
     if locate:
         tap = Field("tap", CType(dtypes.int32), str(NO_TAP))
-        return Reducer("pooling/argmax.cl.j2", dtype, (best, tap))
-    return Reducer("pooling/maximum.cl.j2", dtype, (best,))
+        return Accumulator("pooling/argmax.cl.j2", dtype, (best, tap))
+    return Accumulator("pooling/maximum.cl.j2", dtype, (best,))
 
 
-def mean(dtype: DType, area: int) -> Reducer:
+def mean(dtype: DType, area: int) -> Accumulator:
     """The average of up to `area` elements. Integers are summed exactly."""
     if dtype == dtypes.bool_:
         raise TypeError("cannot average bool; cast it with astype")
@@ -52,7 +52,7 @@ def mean(dtype: DType, area: int) -> Reducer:
     if dtypes.is_integer(dtype) and dtype.itemsize == 8:  # the two halves are summed apart
         names.append("high")
     fields = tuple(Field(name, compute_type(total), "0") for name in names)
-    return Reducer("pooling/mean.cl.j2", dtype if len(names) > 1 else total, fields)
+    return Accumulator("pooling/mean.cl.j2", dtype if len(names) > 1 else total, fields)
 
 
 def check_area(height: int, width: int) -> None:

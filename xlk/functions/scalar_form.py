@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from xlk.codegen import expression as ex
-from xlk.dispatch import Placeholder
 from xlk.dtypes import DType, describe_scalar
+from xlk.interception import Placeholder
 from xlk.layout import Layout
 from xlk.plans.elementwise import plan_map
 from xlk.plans.plan import Planner
@@ -19,7 +19,7 @@ _MAX_SCALARS = 16
 
 
 @dataclass(frozen=True)
-class Traced:
+class ScalarForm:
     """In `expression`, `Arg(0)` is the input and `Arg(i)` is the host scalar `scalars[i - 1]`."""
 
     expression: ex.Expression
@@ -62,7 +62,9 @@ class _Value(Placeholder):
         return ex.Arg(len(self.scalars), scalar.dtype, scalar if scalar.weak else None)
 
 
-def trace(function: Callable[[Tensor], Any], dtype: DType, device: Device) -> Traced | None:
+def scalar_form(
+    function: Callable[[Tensor], Any], dtype: DType, device: Device
+) -> ScalarForm | None:
     """The expression of `function` for a `dtype` input, or None unless it is made only of
     elementwise ops on that input and on host scalars."""
     scalars: list[Any] = []
@@ -70,4 +72,4 @@ def trace(function: Callable[[Tensor], Any], dtype: DType, device: Device) -> Tr
         result = function(_Value(ex.Arg(0, dtype), scalars, device))
     except _NotElementwise:
         return None
-    return Traced(result.expression, tuple(scalars)) if isinstance(result, _Value) else None
+    return ScalarForm(result.expression, tuple(scalars)) if isinstance(result, _Value) else None

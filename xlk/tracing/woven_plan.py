@@ -9,8 +9,8 @@ from dataclasses import replace
 from xlk.codegen import ctype
 from xlk.codegen import expression as ex
 from xlk.codegen.hooks import HostScalar, Index, Operand, Source
-from xlk.codegen.kernel import Epilogue, Kernel
-from xlk.codegen.view import View
+from xlk.codegen.kernel import Epilogue, KernelBuilder
+from xlk.codegen.view import NO_SLOT, View
 from xlk.dtypes import DType
 from xlk.layout import Shape
 from xlk.plans.maps import Map
@@ -19,10 +19,13 @@ from xlk.target import Target
 from xlk.tracing import regions
 from xlk.tracing.trace import Call, place
 
-# In a woven plan, the slots from this one on are the trace's own.
-TRACE_SLOTS = 2**40
+# A woven plan has slots of its own and slots of the trace. It adds this, which is past any of its
+# own, to the trace's numbers.
+FIRST_TRACE_SLOT = 2**40
 # A hook's index may be divided by a constant up to this, to reach the axes of a map.
 _SHORT = 4
+# The leaf for the value that a template stores. It sorts before the leaves of a map's loads.
+_STORED_VALUE = -1
 
 
 class Unfusable(Exception):
@@ -40,8 +43,8 @@ class WovenPlan(Plan):
         self.call, self.before, self.after = call, before, after
         call.signature.fill(self)
 
-    def kernel(self, name: str | None = None) -> Kernel:
-        return _WovenKernel(name or self.name, self)
+    def kernel(self, name: str | None = None) -> KernelBuilder:
+        return _WovenKernelBuilder(name or self.name, self)
 
     def computed(self, view: View) -> tuple[View, Map] | None:
         operands = self.call.operands
@@ -54,7 +57,7 @@ class WovenPlan(Plan):
         return self.after is not None and any(view.slot == x.slot for x in self.results)
 
 
-class _WovenKernel(Kernel):
+class _WovenKernelBuilder(KernelBuilder):
     def __init__(self, name: str, plan: WovenPlan) -> None:
         super().__init__(name, plan.target, plan.launches)
         self._plan = plan
@@ -98,18 +101,18 @@ class _WovenKernel(Kernel):
     def leaf(self, leaf: ex.Arg, loads: Sequence[View], tables: Sequence[View]) -> Source:
         view = (tables if isinstance(leaf, ex.Table) else loads)[leaf.index]
         if (key := (view, leaf.dtype, type(leaf))) not in self._sources:
-            name, own = f"xlk_fused{len(self._sources)}", _own(view)
+            name, own = f"xlk_fused{len(self._sources)}", _in_plan(view)
             if isinstance(leaf, ex.Table):
                 self._sources[key] = self.table(name, own)
-            elif view.slot < 0:
+            elif view.slot == NO_SLOT:
                 self._sources[key] = self.counter(name, own, fixed=_short_strides(view))
             else:
                 self._sources[key] = self.source(name, own, leaf.dtype, fixed=_short_strides(view))
         return self._sources[key]
 
 
-def _own(view: View) -> View:
-    return view if view.slot < 0 else replace(view, slot=TRACE_SLOTS + view.slot)
+def _in_plan(view: View) -> View:
+    return view if view.slot == NO_SLOT else replace(view, slot=FIRST_TRACE_SLOT + view.slot)
 
 
 def _short_strides(view: View) -> list[int]:
@@ -162,7 +165,9 @@ class _Unstored(Operand):
 
 
 class _Computed(_Unstored):
-    def __init__(self, kernel: _WovenKernel, operand: Operand, reader: View, work: Map) -> None:
+    def __init__(
+        self, kernel: _WovenKernelBuilder, operand: Operand, reader: View, work: Map
+    ) -> None:
         super().__init__(operand)
         self._kernel, self._work = kernel, work
         self._whole = self._find(reader)
@@ -220,7 +225,9 @@ class _Computed(_Unstored):
 
 
 class _Forwarded(_Unstored):
-    def __init__(self, kernel: _WovenKernel, operand: Operand, written: View, work: Map) -> None:
+    def __init__(
+        self, kernel: _WovenKernelBuilder, operand: Operand, written: View, work: Map
+    ) -> None:
         super().__init__(operand)
         ((target, value),) = work.stores
         number = next(i for i, view in enumerate(work.loads) if view.slot == written.slot)
@@ -229,13 +236,15 @@ class _Forwarded(_Unstored):
             raise Unfusable
         self._indexing, (target, *loads) = indexing, indexing.views
         self._target = kernel.output(
-            f"xlk_into_{self.name}", _own(target), fixed=_short_strides(target)
+            f"xlk_into_{self.name}", _in_plan(target), fixed=_short_strides(target)
         )
 
         def leaf(x: ex.Arg) -> ex.Expression:  # the template's value, rounded as a store would
             if type(x) is not ex.Arg or x.index != number:
                 return x
-            return ex.cast(ex.Node("{0}", (ex.Arg(-1, self.dtype),), self.dtype), x.dtype)
+            return ex.cast(
+                ex.Node("{0}", (ex.Arg(_STORED_VALUE, self.dtype),), self.dtype), x.dtype
+            )
 
         (value,) = ex.substitute([value], leaf, {})
         self._function = kernel.function(value, round_result=False)

@@ -27,15 +27,15 @@ _STAGED_BYTES = 65536
 # launches in a row, the next ones wait behind a gate and are let through together.
 _TINY_WORK, _BURST, _HELD = 2**15, 4, 64
 
-streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+queues: weakref.WeakSet[WorkQueue] = weakref.WeakSet()
 
 
-class Stream:
+class WorkQueue:
     """Hold `lock` from setting a kernel's arguments until it is enqueued: kernels are shared."""
 
     def __init__(self, queue: Any) -> None:
         self._cl = cl = driver.opencl()
-        self.queue, self.context = queue, queue.context
+        self.cl_queue, self.context = queue, queue.context
         self.lock: AbstractContextManager[Any] = threading.RLock()
         self.pool = Pool(queue, self.finish)
         self._enqueue = cl.enqueue_nd_range_kernel
@@ -54,7 +54,7 @@ class Stream:
         self._tiny = 0
         self.waiters: list[None] = []  # one for each call that is blocked in the driver
         self.may_be_linking = False  # PoCL has been given a new program since the last fork
-        streams.add(self)
+        queues.add(self)
 
     def launch(
         self, kernel: Any, grid: tuple[int, ...], local: tuple[int, ...], cost: float
@@ -65,15 +65,15 @@ class Stream:
                 self._open_gate()
         elif self._tiny > _BURST and self._may_hold and not self.waiters:
             self._gate = self._cl.UserEvent(self.context)
-            self._cl.enqueue_marker(self.queue, wait_for=[self._gate])
+            self._cl.enqueue_marker(self.cl_queue, wait_for=[self._gate])
         self._cost += cost  # first, in case Ctrl-C comes just after the enqueue
         try:
-            event = self._enqueue(self.queue, kernel, grid, local)
+            event = self._enqueue(self.cl_queue, kernel, grid, local)
         except self._cl.Error as error:
             self._make_room(error)
-            event = self._enqueue(self.queue, kernel, grid, local)
+            event = self._enqueue(self.cl_queue, kernel, grid, local)
         if self._flushes:
-            self.queue.flush()
+            self.cl_queue.flush()
         self._count += 1
         if not self._count % _BATCH:
             earlier, self._milestone = self._milestone, event
@@ -84,15 +84,15 @@ class Stream:
         """Runs a kernel alone, and gives its seconds by the device's clock."""
         if self._timed_queue is None:
             timed = self._cl.command_queue_properties.PROFILING_ENABLE
-            self._timed_queue = self._cl.CommandQueue(self.context, self.queue.device, timed)
+            self._timed_queue = self._cl.CommandQueue(self.context, self.cl_queue.device, timed)
         self.finish()
         event = self._enqueue(self._timed_queue, kernel, grid, local)
         event.wait()
         return float(event.profile.end - event.profile.start) * 1e-9
 
-    def write(self, buffer: Any, offset: int, data: np.ndarray[Any, Any], beside: bool) -> None:
+    def write(self, buffer: Any, offset: int, data: np.ndarray[Any, Any], overlapped: bool) -> None:
         """Uploads contiguous bytes. The caller may change `data` as soon as this returns."""
-        if beside and data.nbytes > _STAGED_BYTES:
+        if overlapped and data.nbytes > _STAGED_BYTES:
             with self._blocking():
                 self._enqueue_copy(self._side_queues[0], buffer, data, dst_offset=offset)
             return
@@ -104,17 +104,19 @@ class Stream:
             self._open_gate()
             self._drop_staged(_BATCH - 1)
             copy = self._enqueue_copy(
-                self.queue, buffer, data.copy(), dst_offset=offset, is_blocking=False
+                self.cl_queue, buffer, data.copy(), dst_offset=offset, is_blocking=False
             )
             self._staged.append(copy)
 
     def read(self, buffer: Any, offset: int, data: np.ndarray[Any, Any]) -> None:
         self._copy(data, buffer, src_offset=offset)
 
-    def start_read(self, buffer: Any, offset: int, data: np.ndarray[Any, Any], beside: bool) -> Any:
+    def start_read(
+        self, buffer: Any, offset: int, data: np.ndarray[Any, Any], overlapped: bool
+    ) -> Any:
         after = [self.marker()]
         with self.errors():
-            queue = self._side_queues[1] if beside else self.queue
+            queue = self._side_queues[1] if overlapped else self.cl_queue
             event = self._enqueue_copy(
                 queue, data, buffer, src_offset=offset, is_blocking=False, wait_for=after
             )
@@ -125,8 +127,8 @@ class Stream:
         """An event for the end of the work that is queued now."""
         with self.lock, self.errors():
             self._open_gate()
-            event = self._cl.enqueue_marker(self.queue)
-            self.queue.flush()
+            event = self._cl.enqueue_marker(self.cl_queue)
+            self.cl_queue.flush()
         return event
 
     def wait(self, events: Sequence[Any]) -> None:
@@ -141,16 +143,16 @@ class Stream:
         self._staged.extend(events)
         if events and not driver.is_forked():
             with self.lock, self.errors():
-                self._cl.enqueue_marker(self.queue, wait_for=events)
+                self._cl.enqueue_marker(self.cl_queue, wait_for=events)
 
     @cached_property
     def _side_queues(self) -> list[Any]:
         """For uploads and for downloads, so that a GPU's copy engines run while it computes."""
-        return [self._cl.CommandQueue(self.context, self.queue.device) for _ in range(2)]
+        return [self._cl.CommandQueue(self.context, self.cl_queue.device) for _ in range(2)]
 
     def finish(self) -> None:
         with self._waiting():
-            self.queue.finish()
+            self.cl_queue.finish()
         if self._staged:
             with self.lock, self.errors():
                 self._drop_staged(_BATCH)
@@ -160,7 +162,7 @@ class Stream:
         with self.lock:
             self._may_hold = False
             self._open_gate()
-        return self.queue
+        return self.cl_queue
 
     @contextmanager
     def errors(self) -> Iterator[None]:
@@ -171,7 +173,7 @@ class Stream:
 
     def _copy(self, destination: Any, source: Any, **offset: int) -> None:
         with self._waiting():
-            self._enqueue_copy(self.queue, destination, source, **offset)
+            self._enqueue_copy(self.cl_queue, destination, source, **offset)
 
     def _enqueue_copy(self, *places: Any, **options: Any) -> Any:
         try:

@@ -1,0 +1,80 @@
+"""The rules for tensors that share memory, in eager calls and in traces alike.
+
+A call behaves as if it read all of its inputs before it wrote any output. So an input that overlaps
+an `out` is copied first, unless it is that very view and the plan works in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from xlk.layout import share_an_element
+from xlk.tensor import Tensor
+
+
+class Aliases(NamedTuple):
+    """How the inputs of a call lie towards its `out` tensors."""
+
+    identical: tuple[tuple[int, int], ...]  # (input, out) pairs that are one view
+    overlapping: tuple[int, ...]  # inputs that meet an out in any other way
+
+    def inputs_to_copy(self, works_in_place: bool) -> tuple[int, ...]:
+        if works_in_place:
+            return self.overlapping
+        return (*self.overlapping, *(slot for slot, _ in self.identical))
+
+
+NO_ALIASES = Aliases((), ())
+
+
+def find_aliases(
+    operands: Sequence[Any],
+    outs: Sequence[Tensor],
+    may_meet: Callable[[Tensor, Tensor], bool] | None = None,
+) -> Aliases:
+    """Also refuses outputs that cannot be written. `may_meet` is a tracer's."""
+    identical, overlapping = [], []
+    for number, out in enumerate(outs):
+        if out._layout.is_broadcast:
+            raise ValueError(f"cannot write to a broadcast view (shape {out.shape})")
+        if number and any(_share_an_element(out, other) for other in outs[:number]):
+            raise ValueError("two of the outputs overlap")
+        for slot, x in enumerate(operands):
+            if type(x) is not Tensor:
+                continue
+            if may_meet and may_meet(x, out):
+                overlapping.append(slot)
+            elif overlap(x, out):
+                if is_same_view(x, out):
+                    identical.append((slot, number))
+                else:
+                    overlapping.append(slot)
+    return Aliases(tuple(identical), tuple(overlapping)) if identical or overlapping else NO_ALIASES
+
+
+def overlap(a: Tensor, b: Tensor) -> bool:
+    """Whether the stretches of memory that two tensors span meet."""
+    if a._storage is not b._storage:
+        # Only buffers that were shared with another library can have two owners.
+        foreign = a._storage.pool is None and b._storage.pool is None
+        if not foreign or a._storage.buffer != b._storage.buffer:
+            return False
+    (a_start, a_stop), (b_start, b_stop) = byte_span(a), byte_span(b)
+    return a_start < b_stop and b_start < a_stop
+
+
+def is_same_view(a: Tensor, b: Tensor) -> bool:
+    """For two tensors in one buffer."""
+    return a._layout is b._layout and a._offset == b._offset
+
+
+def byte_span(x: Tensor) -> tuple[int, int]:
+    """The first byte of its buffer that a tensor touches, and the one after the last."""
+    (low, high), size = x._layout.span, x._layout.dtype.itemsize
+    return (x._offset + low) * size, (x._offset + high + bool(x._layout.size)) * size
+
+
+def _share_an_element(a: Tensor, b: Tensor) -> bool:
+    starts = (x._offset * x.itemsize for x in (a, b))
+    return overlap(a, b) and share_an_element(a._layout, b._layout, *starts)
