@@ -80,6 +80,11 @@ def counting():
     counts.peak_bytes = memory_after.peak_bytes - memory_before.live_bytes
 
 
+def traces(jitted):
+    """How often a jitted function has been traced. It cannot count for itself: that is replayed."""
+    return jitted._traces
+
+
 @cache
 def device_with(**traits):
     """The default device's twin on a queue of its own, planning as if it had other traits, such as

@@ -7,9 +7,9 @@ from typing import Any
 
 from xlk import transfers
 from xlk.aliasing import NO_ALIASES, find_aliases, is_same_view
-from xlk.dtypes import describe_scalar
+from xlk.dtypes import Deferred, describe_scalar, is_scalar
 from xlk.errors import named, naming
-from xlk.interception import Placeholder, tracer
+from xlk.interception import Placeholder, UploadedArray, tracer
 from xlk.plans.elementwise import plan_assign, plan_copy
 from xlk.plans.plan import Planner, Signature
 from xlk.runtime import op_cache
@@ -52,8 +52,10 @@ def apply_many(
         if type(x) is Tensor and (x._device is device or device is None):
             device = x._device
             key.append(x._layout)
-        elif x is None or (scalar := describe_scalar(x)) is not None:
-            key.append(x if x is None else scalar)
+        elif x is None:
+            key.append(None)
+        elif is_scalar(x):  # a tracer finds out for itself whether a number's class matters
+            key.append(describe_scalar(x.example if isinstance(x, Deferred) else x))
         elif isinstance(x, Placeholder):
             return x.record(planner, operands, parameters, out)
         else:
@@ -79,7 +81,8 @@ def apply_many(
         else:
             forms = tuple(key[3 : 3 + len(operands)])
             arguments = forms, tuple(x._layout for x in outs), aliases.identical
-            signature = Signature(name, planner, parameters, arguments)
+            fixed = active.fixed(parameters) if active else parameters
+            signature = Signature(name, planner, fixed, arguments)
             if not active:
                 executable = op_cache.build(tuple(key), device, signature.plan)
 
@@ -118,7 +121,7 @@ def as_tuple(out: Any) -> tuple[Any, ...]:
 
 def _device_of_outs(outs: tuple[Tensor, ...], device: Device | None) -> Device:
     for out in outs:
-        if type(out) is not Tensor:
+        if type(out) is not Tensor and not isinstance(out, UploadedArray):
             raise TypeError(f"out must be an xlk.Tensor, not {type(out).__name__}")
         if out._device is not device:
             device = common_device(out, device=device)
@@ -137,7 +140,7 @@ def assign(destination: Tensor, value: TensorLike) -> None:
     if isinstance(value, Tensor):
         if value._storage is destination._storage and is_same_view(value, destination):
             return  # the second half of `t[index] += 1`
-    elif describe_scalar(value) is None:
+    elif not is_scalar(value):
         with naming("assign"):
             value = transfers.assignable(value, destination)
         matches = (value.shape, value.dtype) == (layout.shape, layout.dtype)

@@ -36,6 +36,7 @@ ALL = (bool_, *SIGNED, *UNSIGNED, *FLOATS)
 # Also maps twins such as `longlong` and `long` to one object.
 _CANONICAL = {dtype: dtype for dtype in ALL}
 _PYTHON_TYPES = {float: float32, int: int64, bool: bool_}
+_SCALAR_TYPES = (float, int, np.generic)
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -105,10 +106,15 @@ class Scalar:
 
 
 class Deferred:
-    """A host scalar that is known only when a trace is replayed. It will be like `example`."""
+    """A host number or array whose value is known only when a trace is replayed. To `isinstance`
+    it is also of the class of its `example`."""
 
     __slots__ = ("example",)
     example: Any
+
+    def described(self) -> Scalar | None:
+        """The class of the example, which the trace is then held to."""
+        raise NotImplementedError
 
 
 _STRONG = {dtype: Scalar(dtype, kind(dtype), weak=False) for dtype in ALL}
@@ -120,6 +126,8 @@ _FLOAT, _HUGE_FLOAT = (Scalar(dtype, "f", weak=True) for dtype in (float32, floa
 
 def describe_scalar(value: object) -> Scalar | None:
     """The class of a Python or NumPy scalar, or None for anything else."""
+    if isinstance(value, Deferred):
+        return value.described()
     if isinstance(value, float):  # np.float64 too
         return _HUGE_FLOAT if _FLOAT32_MAX < abs(value) < math.inf else _FLOAT
     if isinstance(value, int):
@@ -132,7 +140,11 @@ def describe_scalar(value: object) -> Scalar | None:
         return _UINT64 if 0 <= value < 2**64 else _HUGE_INT
     if isinstance(value, np.generic):
         return _STRONG[as_dtype(value.dtype)]
-    return describe_scalar(value.example) if isinstance(value, Deferred) else None
+    return None
+
+
+def is_scalar(value: object) -> bool:
+    return isinstance(value, _SCALAR_TYPES)
 
 
 def promote(*operands: DType | Scalar) -> DType:

@@ -1,6 +1,9 @@
 """How `jit` takes the device's place, and how a function handles values that a replay brings.
 
-Outside a trace, `compute` and `decide` only call the function that they are given.
+While a function is traced, a number or a NumPy array that may differ at the next call is a
+`Deferred`. It can be used like its value, but whatever Python reads of it is fixed in the trace.
+`compute` is the way to check or convert one without that. Outside a trace, the functions here
+only pass their arguments on.
 """
 
 from __future__ import annotations
@@ -29,6 +32,20 @@ class Placeholder(Tensor):
         raise NotImplementedError
 
 
+class UploadedArray(Tensor):
+    """A tensor in a trace, where the plain function has a NumPy array."""
+
+    __slots__ = ()
+
+    def on_host(self) -> Any:
+        """The array that it equals, or itself once it has been computed or written."""
+        raise NotImplementedError
+
+    def taken(self) -> Tensor:
+        """What an upload of the array would give: a tensor that shares nothing with it."""
+        raise NotImplementedError
+
+
 class Tracer(ABC):
     """While one is active, calls go to it and nothing reaches a device."""
 
@@ -53,13 +70,16 @@ class Tracer(ABC):
     def upload(self, array: Any, layout: Layout, device: Device) -> Tensor: ...
 
     @abstractmethod
-    def derive(self, copy: Any, original: Any) -> None: ...
+    def window(self, x: Tensor, offset: Any) -> Tensor: ...
 
     @abstractmethod
     def compute(self, function: Callable[..., Any], values: Sequence[Any]) -> Any: ...
 
     @abstractmethod
-    def window(self, x: Tensor, offset: Any) -> Tensor: ...
+    def decide(self, function: Callable[..., Any], values: Sequence[Any]) -> Any: ...
+
+    @abstractmethod
+    def fixed(self, value: Any) -> Any: ...
 
 
 _tracer: ContextVar[Tracer | None] = ContextVar("xlk_tracer", default=None)
@@ -77,14 +97,27 @@ def tracing(active: Tracer | None) -> Iterator[None]:
 
 
 def compute(function: Callable[..., Any], *values: Any) -> Any:
-    """`function(*values)`, for host scalars that may be run-time inputs of a trace. A replay calls
-    it again if any is, or if there are none."""
+    """`function(*values)`, for host data that may be deferred, also inside lists. A replay calls
+    it again if any is, or if there are no values at all."""
     active = tracer()
-    if active is not None:
-        return active.compute(function, values)
-    if any(isinstance(x, Deferred) for x in values):
-        raise TypeError("this number was made while a jitted function was traced: it has no value")
-    return function(*values)
+    return function(*values) if active is None else active.compute(function, values)
+
+
+def decide(function: Callable[..., Any], *values: Any) -> Any:
+    """`compute` for a choice among plans. It gives a plain value, and another value traces anew."""
+    active = tracer()
+    return function(*values) if active is None else active.decide(function, values)
+
+
+def fixed(value: Any) -> Any:
+    """`value` with nothing deferred in it. The trace then holds only for these contents."""
+    active = tracer()
+    return value if active is None else active.fixed(value)
+
+
+def on_host(x: Any) -> Any:
+    """For an operand that a function treats differently as a NumPy array and as a tensor."""
+    return x.on_host() if isinstance(x, UploadedArray) else x
 
 
 def shifted(x: Tensor, offset: Any) -> Tensor:

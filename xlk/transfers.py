@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xlk import dtypes, trees
+from xlk import dtypes
 from xlk.aliasing import byte_span
-from xlk.dtypes import DType, DTypeLike, describe_scalar
-from xlk.interception import tracer
+from xlk.dtypes import DType, DTypeLike, is_scalar
+from xlk.interception import UploadedArray, compute, tracer
 from xlk.layout import Layout
 from xlk.runtime.device import Device
 from xlk.runtime.pool import size_class
@@ -37,48 +37,42 @@ def as_operand(x: Any, device: Device, operands: Sequence[Any]) -> Any:
     """One of `operands` as a plain Tensor, a scalar or None."""
     if isinstance(x, Tensor):
         return x if type(x) is Tensor else wrap(x._storage, x._offset, x._layout, device)
-    return x if x is None or describe_scalar(x) else _upload_among(x, device, operands)
+    return x if x is None or is_scalar(x) else _upload_among(x, device, operands)
 
 
 def as_tensor(x: TensorLike, device: DeviceLike = None) -> Tensor:
     """`x` itself if it is a Tensor, wherever it lives; otherwise an upload to `device`."""
-    return x if isinstance(x, Tensor) else _upload_among(x, get_device(device), ())
+    return taken(x) if isinstance(x, Tensor) else _upload_among(x, get_device(device), ())
 
 
 def as_tensors(*operands: TensorLike, out: Any = None) -> list[Tensor]:
     """The operands of one call, on the device that they and `out` are on."""
     device = common_device(*operands, out)
-    return [x if isinstance(x, Tensor) else _upload_among(x, device, operands) for x in operands]
+    return [
+        taken(x) if isinstance(x, Tensor) else _upload_among(x, device, operands) for x in operands
+    ]
+
+
+def taken(x: Tensor) -> Tensor:
+    """`x` itself, unless it stands for a NumPy array: a write to the result must not reach that."""
+    return x.taken() if isinstance(x, UploadedArray) else x
 
 
 def _upload_among(obj: Any, device: Device, operands: Sequence[Any]) -> Tensor:
     """Python floats keep their precision beside a float64 array."""
     arrays = (x for x in operands if isinstance(x, Tensor | np.ndarray))
     doubles = any(x.dtype == dtypes.float64 for x in arrays)
-    if has_deferred(obj):
-        return tensor_of_numbers(obj, device, doubles=doubles)
     return upload(host_array(obj, doubles=doubles), device)
-
-
-def has_deferred(obj: Any) -> bool:
-    """Whether `obj` is a run-time number of a trace, or nested lists that hold one."""
-    return tracer() is not None and any(isinstance(x, dtypes.Deferred) for x in trees.leaves(obj))
-
-
-def tensor_of_numbers(
-    numbers: Any, device: Device, dtype: DType | None = None, *, doubles: bool = False
-) -> Tensor:
-    """A tensor of numbers, some of which are known only at run time."""
-    model = host_array(trees.mapped(lambda x: getattr(x, "example", x), numbers), doubles=doubles)
-    result = allocate(model.shape, model.dtype if dtype is None else dtype, device)
-    for index, number in zip(np.ndindex(model.shape), trees.leaves(numbers), strict=True):
-        result[index] = number
-    return result
 
 
 def host_array(obj: Any, dtype: DType | None = None, *, doubles: bool = False) -> HostArray:
     """A NumPy array of a supported dtype. `dtype` applies to Python data, which has none; without
     it, Python floats become float32 unless `doubles` is set."""
+    array: HostArray = compute(_host_array, obj, dtype, doubles)
+    return array
+
+
+def _host_array(obj: Any, dtype: DType | None, doubles: bool) -> HostArray:
     if is_torch(obj):
         obj = _from_torch(obj)
     if obj is None:
@@ -118,7 +112,7 @@ def _from_torch(tensor: Any) -> Any:
 
 def assignable(value: TensorLike, destination: Tensor) -> Any:
     """`value` as a Tensor, a scalar, or a host array that the destination's device can hold."""
-    if isinstance(value, Tensor) or describe_scalar(value):
+    if isinstance(value, Tensor) or is_scalar(value):
         return value
     return narrowed_for(host_array(value, destination.dtype), destination.dtype, destination.device)
 
@@ -133,12 +127,13 @@ def narrowed_for(array: HostArray, dtype: DType, device: Device) -> HostArray:
 
 
 def as_float32(array: HostArray) -> HostArray:
-    """A trace that uploads the result converts `array` again at each replay."""
+    narrowed: HostArray = compute(_as_float32, array)
+    return narrowed
+
+
+def _as_float32(array: HostArray) -> HostArray:
     with np.errstate(over="ignore"):
-        result = array.astype(dtypes.float32, copy=False)
-    if (active := tracer()) is not None and result is not array:
-        active.derive(result, array)
-    return result
+        return array.astype(dtypes.float32, copy=False)
 
 
 def narrowed_on(array: HostArray, device: Device) -> HostArray:
@@ -178,8 +173,9 @@ def read(tensor: Tensor, array: HostArray) -> None:
     """Copies a contiguous tensor into a contiguous array of the same size and dtype."""
     if tracer() is not None:
         raise TypeError(
-            "a tensor's value cannot be read while a jitted function is traced. Choose with "
-            "xlk.where in place of `if`, or return the tensor and read it outside"
+            "a tensor's value cannot be read while a jitted function is traced, and its NumPy "
+            "arguments are tensors too. Use xlk's functions in place of NumPy's and xlk.where in "
+            "place of `if`, or return the tensor and read it outside"
         )
     if tensor.size:
         tensor._device._queue.read(tensor._storage.buffer, byte_span(tensor)[0], _bytes(array))

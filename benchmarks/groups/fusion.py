@@ -2,6 +2,8 @@
 
 import statistics
 import time
+from contextlib import suppress
+from types import SimpleNamespace
 
 import numba
 import numpy as np
@@ -19,6 +21,8 @@ def run(bench):
     blend(bench, rng)
     products(bench, rng)
     long_traces(bench)
+    sliders(bench, rng)
+    watching(bench)
 
 
 def eleven_ops(xp, a, b):
@@ -136,3 +140,57 @@ def long_traces(bench):
         short, long = (min(seconds(ops) for _ in range(3)) for ops in (1000, 5000))
         figure = f"{long / short:.1f}x the time (linear is 5)  [{short:.2f} s; {long:.2f} s]"
         bench.report(name, figure, long / short < 6.5)
+
+
+def sliders(bench, rng):
+    if not bench.wants(name := "traces for five sliders over 1,000 frames"):
+        return
+    look = SimpleNamespace(gain=1, lift=0.0, values={"gamma": 1}, shift=(0, 0), mean=None)
+
+    @xlk.jit
+    def step(frame, mix):
+        moved = xlk.image.warp_affine(frame, [[1, 0, look.shift[0]], [0, 1, 0]])
+        graded = (moved.astype(xlk.float32) * look.gain + look.lift) ** look.values["gamma"]
+        look.mean = look.mean + (graded - look.mean) * mix
+        return xlk.saturate_cast(look.mean, xlk.uint8)
+
+    frame = xlk.asarray(rng.integers(0, 256, (72, 128, 3), np.uint8))
+    look.mean, traces = xlk.zeros(frame.shape), 1
+    step(frame, 1)
+    for halves in rng.integers(0, 5, (1000, 5)).tolist():  # a slider sends 1, 1.5, 2
+        numbers = [x / 2 if x % 2 else x // 2 for x in halves]
+        look.gain, look.lift, look.values["gamma"], shift, mix = numbers
+        look.shift = shift, 0
+        with suppress(xlk.CompileError), xlk.no_compile(retrace=False):
+            step(frame, mix)
+            continue
+        traces += 1
+        step(frame, mix)
+    bench.report(name, f"{traces} (target 6)", traces <= 6)
+
+
+def watching(bench):
+    """Against the same kernel with the values written as literals."""
+    x, count = xlk.ones(64), 20
+    for kind, value, read in [
+        ("floats", 0.5, "settings.v{}"),
+        ("ints", 2, "settings.v{}"),
+        ("items", 0.5, "values['v{}']"),
+        ("objects", 0.5, "parts.v{}.value"),
+    ]:
+        if not bench.wants(name := f"host time for watching {count} {kind}"):
+            continue
+        values = {f"v{i}": value + i for i in range(count)}
+        parts = SimpleNamespace(**{key: SimpleNamespace(value=v) for key, v in values.items()})
+        state = {"values": values, "settings": SimpleNamespace(**values), "parts": parts}
+        watched, literal = (
+            xlk.jit(eval(f"lambda x: x + {' + '.join(terms)}", state))
+            for terms in ([read.format(i) for i in range(count)], map(repr, values.values()))
+        )
+        np.testing.assert_array_equal(watched(x), literal(x))
+        turns = [
+            host_seconds(lambda f=watched: f(x)) - host_seconds(lambda f=literal: f(x))
+            for _ in range(bench.rounds)
+        ]
+        added = statistics.median(turns) * 1e6
+        bench.report(name, f"{added:.1f} us more (target 10)", added <= 10)

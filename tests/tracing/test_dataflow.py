@@ -14,7 +14,9 @@ from tests.tracing.test_random_programs import arguments, program
 from xlk import interception
 from xlk.codegen import expression as ex
 from xlk.tracing.fusion import fuse, placed
+from xlk.tracing.host_program import HostProgram
 from xlk.tracing.recorder import Recorder
+from xlk.tracing.run_time_values import Origin
 from xlk.tracing.trace import in_memory, sketch
 from xlk.tracing.weaving import weave
 
@@ -77,18 +79,17 @@ class Machine:
 
 
 def check(seed, length):
-    recorder, (tensors, gain, _) = Recorder(), arguments(seed, 0)
-    moving = recorder.number(np.int64(1), frozenset())
+    (tensors, gain, _), host = arguments(seed, 0), HostProgram([np.int64(1)])
+    recorder = Recorder(host, xlk.get_device())
+    moving = recorder.host.stand_in(host.values[0], host.inputs[0], Origin())
     with interception.tracing(recorder):
         results = program(seed, length)(tensors, gain, moving)
     shown = [recorder.view(x) for x in (*results, *tensors)]
     trace, target = recorder.trace, xlk.get_device()._target
     trace.kept = set(map(trace.root, shown)) & set(trace.temporaries)
-    numbers, shifts = {**trace.constants, moving.slot: moving.example}, {}
-    for slot, function, operands in recorder.sources.computed:
-        numbers[slot] = function(*map(numbers.get, operands))
+    shifts = {}
     for slot, base, by in recorder.sources.windows:
-        shifts[slot] = shifts.get(base, 0) + numbers[by]
+        shifts[slot] = shifts.get(base, 0) + host.values[recorder.sources.numbers[by].number]
 
     plain, fused = Machine(trace, shifts), Machine(trace, shifts)
     for call in trace.calls:

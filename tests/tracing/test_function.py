@@ -11,29 +11,18 @@ import numpy as np
 import pytest
 
 import xlk
-from tests.support import assert_same, counting, device_with, run_python, sample
+from tests.support import assert_same, counting, device_with, run_python, sample, traces
 from xlk.tracing.function import MAX_TRACES
 
 A = sample(12)
 GAIN = 2.0
 
 
-def traced(function, **options):
-    """The jitted function, and a list that grows at each trace."""
-    traces = []
-
-    def counted(x, *rest):
-        traces.append(1)
-        return function(x, *rest)
-
-    return xlk.jit(counted, **options), traces
-
-
 def test_a_float_argument_is_not_frozen_at_its_first_value():
-    f, traces = traced(lambda x, gain: x * (np.cos(abs(1 - gain)) / 2))
+    f = xlk.jit(lambda x, gain: x * (np.cos(abs(1 - gain)) / 2))
     for gain in (0.25, -3.0, math.nan):
         assert_same(f(A, gain), A * np.float32(np.cos(abs(1 - gain)) / 2))
-    assert len(traces) == 1
+    assert traces(f) == 1
 
 
 def test_floats_reach_every_kind_of_operand():
@@ -64,12 +53,12 @@ def test_a_kept_result_is_not_overwritten():
 
 
 def test_a_changed_shape_stride_or_int_is_not_ignored():
-    f, traces = traced(lambda x, n: x[:n] * 2.0)
+    f = xlk.jit(lambda x, n: x[:n] * 2.0)
     x = xlk.asarray(A)
     for view, n in [(slice(None), 5), (slice(4), 5), (slice(None, None, 2), 5), (slice(None), 6)]:
         assert_same(f(x[view], n), A[view][:n] * 2)
     assert_same(f(x[5:9], 5), A[5:9] * 2)  # only the offset is new
-    assert len(traces) == 4
+    assert traces(f) == 4
 
 
 def test_a_closed_over_tensor_or_array_does_not_go_stale():
@@ -86,11 +75,10 @@ def test_a_closed_over_tensor_or_array_does_not_go_stale():
 
 
 def test_host_matrices_are_read_at_each_call_however_deep_they_lie():
-    image, traces = sample((9, 11, 3), np.uint8), []
+    image = sample((9, 11, 3), np.uint8)
     state = {"grade": np.eye(3), "move": np.eye(2, 3)}
 
     def f(x, gain):
-        traces.append(1)
         x = xlk.image.transform_color(xlk.image.warp_affine(x, state["move"]), state["grade"])
         return xlk.image.transform_color(x, [[gain, 0, 0], [0, 1, 0], [0, 0, 1]])
 
@@ -99,16 +87,15 @@ def test_host_matrices_are_read_at_each_call_however_deep_they_lie():
     state["grade"][...], state["move"][0, 2] = np.eye(3)[::-1], 2
     expected = np.pad(image[:, :-2, ::-1], [(0, 0), (2, 0), (0, 0)]) * np.uint8([0, 1, 1])
     assert_same(jitted(image, 0.0), expected)
-    assert len(traces) == 1
+    assert traces(jitted) == 1
 
 
 def test_a_global_that_only_shares_an_attributes_name_does_not_retrace(monkeypatch):
-    traces = []
-    f = xlk.jit(lambda x: traces.append(1) or x.T * 2.0)
+    f = xlk.jit(lambda x: x.T * 2.0)
     for value in range(3):
         monkeypatch.setitem(globals(), "T", value)
         f(A)
-    assert len(traces) == 1
+    assert traces(f) == 1
 
 
 def test_a_rebound_global_retraces_through_a_nested_function(monkeypatch):
@@ -157,10 +144,10 @@ def test_random_numbers_do_not_repeat():
     draws = [f(None).numpy(), f(None).numpy()]
     assert draws[0].all()
     assert (draws[0] != draws[1]).all()
-    g, traces = traced(lambda seed: xlk.random.uniform(8, seed=seed))
+    g = xlk.jit(lambda seed: xlk.random.uniform(8, seed=seed))
     for seed in (3, 4):
         assert_same(g(np.int64(seed)), xlk.random.uniform(8, seed=seed).numpy())
-    assert len(traces) == 1
+    assert traces(g) == 1
 
 
 def test_a_moving_window_is_read_and_written_without_retracing():
@@ -168,14 +155,14 @@ def test_a_moving_window_is_read_and_written_without_retracing():
         xlk.narrow(xlk.narrow(ring + 1, 0, at, 4), 0, at % 2, 2)  # never used
         xlk.narrow(ring, 0, at % 8, 4)[...] = xlk.narrow(ring, 0, at + 1, 4) * 2.0
 
-    (jitted, traces), ring, expected = traced(f), xlk.asarray(A), A.copy()
+    jitted, ring, expected = xlk.jit(f), xlk.asarray(A), A.copy()
     for at in (0, 5, 7):
         jitted(ring, np.int64(at))
         expected[at : at + 4] = expected[at + 1 : at + 5] * 2
     with pytest.raises(IndexError, match="narrow: 4 entries from 9"):
         jitted(ring, np.int64(8))
     assert_same(ring, expected)
-    assert len(traces) == 1
+    assert traces(jitted) == 1
 
 
 def test_writes_reach_arguments_however_they_overlap():
@@ -228,11 +215,11 @@ def test_a_float64_array_needs_no_float64_on_the_device():
 
 
 def test_threads_share_one_trace():
-    f, traces = traced(lambda x, gain: x * gain)
+    f = xlk.jit(lambda x, gain: x * gain)
     with ThreadPoolExecutor(8) as pool:
         for gain, result in enumerate(pool.map(lambda gain: f(A, float(gain)), range(200))):
             assert_same(result, A * gain)
-    assert len(traces) == 1
+    assert traces(f) == 1
 
 
 def test_retracing_warns_once_and_the_traces_are_bounded():
@@ -241,7 +228,7 @@ def test_retracing_warns_once_and_the_traces_are_bounded():
         for count in range(MAX_TRACES + 5):
             f(A, count)
     assert [warning.filename for warning in caught] == [__file__]
-    assert len(f._programs) == MAX_TRACES
+    assert sum(map(len, f._replays.values())) == MAX_TRACES
 
 
 @pytest.mark.parametrize(
@@ -280,7 +267,7 @@ def test_an_exception_during_a_trace_leaves_nothing_behind():
     live = xlk.memory_info().live_bytes
     with counting() as counts, pytest.raises(ValueError, match="add: shapes"):
         f(x)
-    assert (counts.launches, xlk.memory_info().live_bytes, f._programs) == (0, live, {})
+    assert (counts.launches, xlk.memory_info().live_bytes, f._replays) == (0, live, {})
     assert_same(x * 1.0, A)
     with pytest.raises(TypeError, match="holds no data"):
         leaked[0].numpy()

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import xlk
-from tests.support import sample
+from tests.support import sample, traces
+from xlk import nn
 
 DTYPES = [xlk.uint8, xlk.int32, xlk.float16, xlk.float32, xlk.float32]
 SHAPES = [(6, 20, 3), (6, 20, 3), (6, 20, 1), (6, 20), (20, 6), (20, 3), (3,), (21, 20)]
@@ -31,6 +32,23 @@ def view(pick, x):
         lambda: x.reshape(-1),
         lambda: x.reshape(-1, x.shape[-1]),
         lambda: xlk.broadcast_to(x, (2, *x.shape)),
+    ])()  # fmt: skip
+
+
+def kernel_of_its_own(pick, x, y):
+    """Elementwise work fuses into the stores of these, and into some of their loads."""
+    image = x if x.ndim == 3 and x.shape[-1] <= 4 else x.reshape(-1, x.shape[-1], 1)
+    weight = xlk.asarray(sample((3, image.shape[-1], 3, 3), image.dtype))
+    return pick.choice([
+        lambda: x @ y.mT,
+        lambda: x.mT @ x,
+        lambda: nn.conv2d(image, weight, padding=1, layout="NHWC"),
+        lambda: nn.max_pool2d(image, 2, layout="NHWC"),
+        lambda: nn.avg_pool2d(image, 3, 1, 1, layout="NHWC"),
+        lambda: xlk.image.gaussian_blur(image, 1.0),
+        lambda: xlk.image.dilate(image, 3),
+        lambda: xlk.image.resize(image, height=6, width=20),
+        lambda: xlk.image.resize(image, height=2, width=3),
     ])()  # fmt: skip
 
 
@@ -65,7 +83,9 @@ def operation(pick, x, y, gain, moving):
         lambda: xlk.any_wise("O[0] = I0[1] + o0; O[1] = I0[0]", integers[0], channel_axis=-1),
         lambda: x.max(axis=axis),
         lambda: integers[0].sum(axis=axis, keepdims=True),
-        lambda: xlk.narrow(x, axis, moving, 2),
+        lambda: xlk.narrow(x, axis, moving % (x.shape[axis] - 1 or 1), 2),
+        lambda: xlk.narrow(x, axis, -1 - moving % (x.shape[axis] or 1), 1),
+        *[lambda: kernel_of_its_own(pick, x, y)] * 5,
         lambda: xlk.add(x, y, out=x),
         lambda: xlk.multiply(y, 3, out=x),
         lambda: xlk.max(y, axis=0, out=x),
@@ -102,7 +122,7 @@ def arguments(seed, call):
     ]
     alias = pick.choice(tensors)
     tensors.insert(pick.randrange(4), pick.choice([alias, alias[::-1], alias[1:], alias.copy()]))
-    return tensors, 0.25 + call, np.int64(0)
+    return tensors, 0.25 + call, np.int64(1 + 3 * call)
 
 
 @pytest.mark.parametrize("seed", range(*map(int, os.environ.get("XLK_SEEDS", "6").split())))
@@ -115,3 +135,4 @@ def test_jitted_equals_plain(seed):
         for actual, expected in pairs:
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
             np.testing.assert_array_equal(actual.numpy(), expected.numpy())
+    assert traces(jitted) == 1

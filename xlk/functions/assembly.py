@@ -14,6 +14,7 @@ from xlk.errors import naming
 from xlk.functions import elementwise
 from xlk.functions.indexing import take
 from xlk.functions.views import broadcast_to, expand_dims, ravel, reshape
+from xlk.interception import compute, on_host
 from xlk.layout import Axes, ShapeLike, along, as_ints, normalize_axis
 from xlk.plans import assembly
 from xlk.tensor import Tensor
@@ -102,6 +103,7 @@ def repeat(
     if axis is None:
         tensor, axis = ravel(tensor), 0
     axis = normalize_axis(axis, tensor.ndim)
+    repeats = on_host(repeats)
     counts = as_ints(repeats.tolist() if isinstance(repeats, Tensor) else repeats)
     if len(counts) == 1:
         each = tuple(counts[0] if a == axis else 1 for a in range(tensor.ndim))
@@ -154,7 +156,9 @@ def pad(
     widths = tuple(map(as_ints, _pairs(pad_width, tensor.ndim, "pad_width")))
     if any(width < 0 for pair in widths for width in pair):
         raise ValueError(f"pad_width {pad_width} is negative")
-    values = _pairs(constant_values, tensor.ndim, "constant_values") if mode == "constant" else []
+    values = []
+    if mode == "constant":
+        values = compute(_pairs, on_host(constant_values), tensor.ndim, "constant_values")
     operands = (tensor, *(value for pair in values for value in pair))
     return apply("pad", assembly.plan_pad, operands, (widths, mode), out)
 

@@ -6,6 +6,7 @@ from xlk import dispatch, transfers
 from xlk.dispatch import apply
 from xlk.dtypes import DTypeLike, as_dtype
 from xlk.errors import naming
+from xlk.interception import UploadedArray
 from xlk.plans import elementwise
 from xlk.runtime.selection import DeviceLike, get_device
 from xlk.tensor import Tensor
@@ -28,6 +29,8 @@ def astype(
         dtype = as_dtype(dtype)
         if device is not None and getattr(x, "device", None) is not get_device(device):
             x = transfers.upload(transfers.host_array(x), get_device(device))
+    if isinstance(x, UploadedArray) and x.dtype == dtype:
+        x = x.taken()
     if type(x) is Tensor and x.dtype == dtype:
         return dispatch.copy(x, out) if copy or out is not None else x
     return apply("astype", elementwise.plan_map, (x,), (elementwise.cast, dtype), out)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xlk import dispatch, dtypes, transfers
+from xlk import dispatch, dtypes, interception, transfers
 from xlk.codegen.arguments import converter
 from xlk.dispatch import apply
 from xlk.dtypes import DType, DTypeLike, as_dtype, describe_scalar
@@ -67,11 +67,10 @@ def full(
     shape: ShapeLike, fill_value: Any, dtype: DTypeLike = None, *, device: DeviceLike = None
 ) -> Tensor:
     """A tensor of one value, or of an array broadcast to `shape`."""
-    scalar = describe_scalar(fill_value)
-    if scalar is None and not isinstance(fill_value, Tensor):
+    if not dtypes.is_scalar(fill_value) and not isinstance(fill_value, Tensor):
         fill_value = transfers.host_array(fill_value, None if dtype is None else as_dtype(dtype))
     if dtype is None:
-        dtype = dtypes.promote(scalar or fill_value.dtype)
+        dtype = dtypes.promote(describe_scalar(fill_value) or fill_value.dtype)
     where = transfers.common_device(fill_value) if device is None else device
     return _filled(shape, fill_value, dtype, where)
 
@@ -132,6 +131,7 @@ def arange(
     """From `start` up to `stop`, without it, by `step`: int64 for integers, else float32."""
     if stop is None:
         start, stop = 0, start
+    start, stop, step = interception.fixed((start, stop, step))
     start, stop, step = (x.item() if hasattr(x, "item") else x for x in (start, stop, step))
     if step == 0:
         raise ValueError("step is zero")

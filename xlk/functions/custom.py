@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from xlk import dispatch, dtypes, transfers
+from xlk import dispatch, dtypes, interception, transfers
 from xlk.dispatch import apply_many
 from xlk.dtypes import DType, DTypeLike, as_dtype, describe_scalar
 from xlk.errors import named as named_error
@@ -128,6 +128,7 @@ class Kernel:
         if grid is None:
             grid = results[0][0][::-1] or (1,)
         group = None if local is None else as_shape(local)
+        values = interception.fixed(values)
         fixed = Parameters(_key(values), copy.deepcopy(values))
         return template, results, as_shape(grid), group, fixed
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import builtins
 import operator
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from xlk import dtypes
+from xlk import dtypes, interception
 from xlk.codegen import derived, ops
 from xlk.dispatch import apply
 from xlk.errors import naming
@@ -164,9 +164,14 @@ bitwise_right_shift = right_shift = binary(
 
 def pow(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """x1 ** x2. An integer to the power of a negative int is a ValueError."""
-    on_host = isinstance(x2, int | float | np.generic | dtypes.Deferred)
-    negative = isinstance(x2, int | np.integer) and bool(x2 < 0)
+    on_host = dtypes.is_scalar(x2)
+    is_real = isinstance(x1, Tensor) and dtypes.is_float(x1.dtype)
+    negative = on_host and not is_real and interception.decide(_is_negative_int, x2)
     return apply("pow", plan_map, (x1, x2), (derived.power, on_host, negative), out)
+
+
+def _is_negative_int(number: Any) -> bool:
+    return isinstance(number, int | np.integer) and bool(number < 0)
 
 
 power = pow
@@ -200,8 +205,8 @@ def clip(
     if isinstance(dtype, np.dtype) and dtypes.is_integer(dtype):
         # A bound beyond the dtype clips nothing, so it need not fit.
         lowest, highest = dtypes.finite_range(dtype)
-        min = lowest if type(min) is int and min < lowest else min
-        max = highest if type(max) is int and max > highest else max
+        min = interception.compute(_int_at_least, min, lowest)
+        max = interception.compute(_int_at_most, max, highest)
     if min is None and max is None:
         return map_op("clip", x, out=out, row="identity")
     if min is None:
@@ -209,6 +214,14 @@ def clip(
     if max is None:
         return map_op("clip", x, min, out=out, row="maximum")
     return map_op("clip", x, min, max, out=out)
+
+
+def _int_at_least(bound: TensorLike, lowest: float) -> TensorLike:
+    return lowest if type(bound) is int and bound < lowest else bound
+
+
+def _int_at_most(bound: TensorLike, highest: float) -> TensorLike:
+    return highest if type(bound) is int and bound > highest else bound
 
 
 def nextafter(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:

@@ -34,8 +34,6 @@ def asarray(
         if copy is False:
             raise ValueError("copy=False, but moving data to the device takes a copy")
         where = get_device(device)
-        if transfers.has_deferred(obj):
-            return transfers.tensor_of_numbers(obj, where, dtype)
         data = transfers.host_array(obj, dtype)
         if dtype is None:
             return transfers.upload(data, where)

@@ -9,6 +9,7 @@ from xlk import dtypes, transfers
 from xlk.dispatch import apply
 from xlk.errors import naming
 from xlk.functions.views import ravel
+from xlk.interception import compute, on_host
 from xlk.layout import check_index, normalize_axis
 from xlk.plans import indexing
 from xlk.tensor import Tensor
@@ -19,8 +20,13 @@ __all__ = ["gather", "take", "take_along_axis"]
 
 def checked_indices(indices: Any, axis: int, extent: int) -> Any:
     """Host indices as an integer array, refused if one is out of range. A Tensor is unchanged."""
+    indices = on_host(indices)
     if isinstance(indices, Tensor):
         return indices
+    return compute(_checked_on_host, indices, axis, extent)
+
+
+def _checked_on_host(indices: Any, axis: int, extent: int) -> transfers.HostArray:
     array = transfers.host_array(indices)
     if not array.size:
         return array.astype(dtypes.int64)

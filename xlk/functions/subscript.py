@@ -12,6 +12,7 @@ from xlk.codegen import ops
 from xlk.dispatch import apply
 from xlk.errors import naming
 from xlk.functions.indexing import checked_indices
+from xlk.interception import compute, fixed, on_host
 from xlk.layout import Shape, expand_ellipsis
 from xlk.plans.elementwise import plan_map
 from xlk.plans.indexing import plan_get, plan_set
@@ -33,6 +34,7 @@ def _items(key: Any) -> tuple[Any, ...]:
     items = key if isinstance(key, tuple) else (key,)
     if _BASIC.issuperset(map(type, items)):
         return items
+    items = tuple(fixed(item) if dtypes.is_scalar(item) else on_host(item) for item in items)
     if any(isinstance(item, bool | np.bool_) for item in items):
         raise IndexError("True and False are not indices")
     return tuple(
@@ -65,7 +67,7 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
             return
         view, indices, axes, place = _advanced(x, items)
         if getattr(value, "size", 1) > 1 and not any(isinstance(i, Tensor) for i in indices):
-            indices = _keep_last(indices, tuple(view.shape[axis] for axis in axes))
+            indices = compute(_keep_last, indices, tuple(view.shape[axis] for axis in axes))
         apply("assign", plan_set, (value, *indices), (axes, place), view)
 
 

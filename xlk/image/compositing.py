@@ -5,6 +5,7 @@ from __future__ import annotations
 from xlk.dispatch import apply
 from xlk.errors import naming
 from xlk.image.operands import narrowed
+from xlk.interception import compute
 from xlk.plans.image.compositing import plan_blend, plan_chroma_key, plan_over
 from xlk.tensor import Tensor
 from xlk.transfers import TensorLike
@@ -21,9 +22,13 @@ def blend(
     `alpha` is `(H, W)` or a number. It runs from 0 to 1 if it is a float, a bool or a Python
     number, and over the whole range if it is uint8 or uint16.
     """
-    if type(alpha) is int and alpha not in (0, 1):
-        raise ValueError(f"blend: a Python number as alpha runs from 0 to 1, but got {alpha}")
+    compute(_check_alpha, alpha)
     return apply("blend", plan_blend, (foreground, background, narrowed(alpha)), (), out)
+
+
+def _check_alpha(alpha: TensorLike) -> None:
+    if type(alpha) is int and alpha not in (0, 1):
+        raise ValueError(f"a Python number as alpha runs from 0 to 1, but got {alpha}")
 
 
 def over(
@@ -55,8 +60,12 @@ def chroma_key(
     d is the distance in the BT.709 Cb, Cr plane, with channels scaled to 0..1. `key` is written
     like a pixel of `img`, in its order and range. A softness of 0 gives a step.
     """
-    for name, value in (("tolerance", tolerance), ("softness", softness)):
-        if type(value) in (int, float) and not value >= 0:
-            raise ValueError(f"chroma_key: {name} must be 0 or more, not {value}")
+    compute(_check_not_negative, "tolerance", tolerance)
+    compute(_check_not_negative, "softness", softness)
     colour = key if isinstance(key, tuple | list) else (narrowed(key),)
     return apply("chroma_key", plan_chroma_key, (img, tolerance, softness, *colour), (source,), out)
+
+
+def _check_not_negative(name: str, value: TensorLike) -> None:
+    if type(value) in (int, float) and not value >= 0:
+        raise ValueError(f"{name} must be 0 or more, not {value}")

@@ -11,14 +11,14 @@ from xlk import dtypes
 from xlk.dispatch import apply
 from xlk.errors import naming
 from xlk.image.operands import colour, narrowed
-from xlk.interception import tracer
+from xlk.interception import compute, on_host
 from xlk.plans.image.common import BORDERS, choice
 from xlk.plans.image.resize import plan_resize
 from xlk.plans.image.sampler import TAPS
 from xlk.plans.image.warp import check_matrix_shape, plan_remap, plan_warp
 from xlk.plans.window import as_size
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike, common_device, host_array, narrowed_on
+from xlk.transfers import TensorLike, host_array
 
 __all__ = ["remap", "resize", "warp_affine", "warp_perspective"]
 
@@ -118,7 +118,7 @@ def _warp(
         height = None if size[0] is None else as_size("height", size[0], 0)
         width = None if size[1] is None else as_size("width", size[1], 0)
         modes, values = _modes(interpolation, border), colour(value)
-        operands = img, *values, *_matrix(kind, matrix, bool(inverse), img)
+        operands = img, *values, *_matrix(kind, matrix, bool(inverse))
     parameters = kind, (height, width), bool(inverse), *modes, len(values)
     return apply(name, plan_warp, operands, parameters, out)
 
@@ -127,19 +127,23 @@ def _modes(interpolation: str, border: str) -> tuple[str, str]:
     return choice("interpolation", interpolation, _POINT_MODES), choice("border", border, BORDERS)
 
 
-def _matrix(kind: str, matrix: TensorLike, inverse: bool, img: TensorLike) -> list[TensorLike]:
+def _matrix(kind: str, matrix: TensorLike, inverse: bool) -> list[TensorLike]:
     """A tensor as it is; host data as two floats an entry, which together keep 48 of its bits."""
+    matrix = on_host(matrix)
     if isinstance(matrix, Tensor):
         return [matrix]
-    if isinstance(matrix, np.ndarray) and tracer() is not None:  # a replay reads it again
-        return [narrowed_on(host_array(matrix), common_device(img))]
     if isinstance(matrix, list | tuple) and all(isinstance(row, list | tuple) for row in matrix):
         entries: list[Any] = [x for row in matrix for x in row]
         if len({len(row) for row in matrix}) != 1:
             raise ValueError(f"the matrix has rows of lengths {[len(row) for row in matrix]}")
-        if any(isinstance(x, Tensor | dtypes.Deferred) for x in entries):
+        if any(isinstance(x, Tensor) for x in entries):
             check_matrix_shape(kind, (len(matrix), len(matrix[0])))
             return [part for x in entries for part in (x, 0.0)]
+    parts: list[float] = compute(_host_matrix, kind, matrix, inverse)
+    return parts
+
+
+def _host_matrix(kind: str, matrix: TensorLike, inverse: bool) -> list[float]:
     array = matrix if isinstance(matrix, np.ndarray) else host_array(matrix, doubles=True)
     dtypes.as_dtype(array.dtype)
     check_matrix_shape(kind, array.shape)

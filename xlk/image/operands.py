@@ -13,7 +13,8 @@ from xlk.transfers import TensorLike
 
 def narrowed(x: TensorLike, *, integers_too: bool = False) -> Any:
     """`x` in a form that needs no float64 on the device. A Tensor or a scalar is unchanged."""
-    if isinstance(x, Tensor) or dtypes.describe_scalar(x) or transfers.has_deferred(x):
+    x = interception.on_host(x)
+    if isinstance(x, Tensor) or dtypes.is_scalar(x):
         return x
     array = transfers.host_array(x)
     return transfers.as_float32(array) if integers_too or array.dtype == dtypes.float64 else array
@@ -21,6 +22,11 @@ def narrowed(x: TensorLike, *, integers_too: bool = False) -> Any:
 
 def colour(value: TensorLike) -> list[Any]:
     """One operand, or one for each channel. Host numbers go as scalars, which need no upload."""
-    if isinstance(value, np.ndarray) and value.ndim < 2 and interception.tracer() is None:
-        value = value.tolist()
+    value = interception.on_host(value)
+    if isinstance(value, np.ndarray) and value.ndim < 2:
+        value = interception.compute(_as_list, value)
     return list(value) if isinstance(value, list | tuple) else [narrowed(value)]
+
+
+def _as_list(array: transfers.HostArray) -> Any:
+    return array.tolist()

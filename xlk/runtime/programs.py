@@ -42,6 +42,7 @@ class Counters:
 environment.bytecode_cache = templates.OnDisk()
 counters = Counters()
 _compiling_allowed = ContextVar("xlk_compiling_allowed", default=True)
+tracing_allowed = ContextVar("xlk_tracing_allowed", default=True)
 _lock = threading.Lock()  # over the tables, and never held while the driver works
 _build_lock = threading.RLock()
 _kernels: OrderedDict[tuple[Device, str], Any] = OrderedDict()
@@ -51,16 +52,19 @@ process.inherited += [_kernels, _unsaved]
 
 
 @contextmanager
-def no_compile() -> Iterator[None]:
-    """Inside the block, a kernel that would have to be compiled raises `CompileError` instead.
+def no_compile(*, retrace: bool = True) -> Iterator[None]:
+    """Inside the block, a kernel that would have to be compiled raises `CompileError` instead. With
+    `retrace=False`, so does a jitted function that would have to be traced.
 
     It applies to the calling thread. Kernels in memory or in the disk cache still load.
     """
-    token = _compiling_allowed.set(False)
+    compiling = _compiling_allowed.set(False)
+    tracing = tracing_allowed.set(retrace and tracing_allowed.get())
     try:
         yield
     finally:
-        _compiling_allowed.reset(token)
+        tracing_allowed.reset(tracing)
+        _compiling_allowed.reset(compiling)
 
 
 def kernel(device: Device, name: str, source: str, explain: Callable[[str], str] | None) -> Any:

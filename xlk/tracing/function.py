@@ -1,7 +1,8 @@
-"""The jitted function: its cache of programs, methods, and pickling."""
+"""The jitted function: its replays, methods, and pickling."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import importlib
@@ -14,17 +15,25 @@ from collections.abc import Callable, Iterable
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from xlk import interception
-from xlk.errors import named
+from xlk.errors import CompileError, named
+from xlk.runtime.programs import tracing_allowed
 from xlk.runtime.selection import get_device
-from xlk.tracing.arguments import aliasing, describe, describe_static
-from xlk.tracing.program import Argument, Program
-from xlk.tracing.recorder import Recorder
+from xlk.tracing import holders, record
+from xlk.tracing.attempt import Recording
+from xlk.tracing.history import History
+from xlk.tracing.replay import Replay, Values
+from xlk.tracing.signatures import Invocation, aliasing, describe, describe_static
+from xlk.tracing.watched import TRACES_ATTRIBUTE
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Key = tuple[Any, ...]  # the device, the overlaps, the keywords, and a part for each argument
+
+_binding_lock = threading.Lock()
 
 MAX_TRACES = 32
 _WARN_AT = 10  # traces of one function
+_MAX_REHEARSALS = 8  # calls that `warmup` looks ahead
 
 
 class Jitted(Generic[P, R]):
@@ -40,120 +49,171 @@ class Jitted(Generic[P, R]):
         unknown = sorted(set(static) - {p.name for p in parameters})
         if unknown and not any(p.kind == p.VAR_KEYWORD for p in parameters):
             raise ValueError(f"jit: {self._name} has no argument {unknown[0]!r} to make static")
-        self._programs: dict[object, Program] = {}
+        # By signature, the last one used first. The lists are replaced and never changed, so that
+        # a call needs no lock.
+        self._replays: dict[Key, list[Replay]] = {}
+        self._history = History()
         self._bound: dict[int, Jitted[..., R]] = {}
-        self._lock = threading.RLock()
+        self._lock = threading.RLock()  # so that threads share a trace instead of racing to it
         self._traces = 0
-        self._last: dict[str, object] = {}
+        self._causes: collections.deque[str] = collections.deque(maxlen=_WARN_AT)
+        self._last_parts: dict[str, object] = {}
 
     def __call__(self, *args: P.args, **keywords: P.kwargs) -> R:
-        recorder = interception.tracer()
-        if isinstance(recorder, Recorder):
-            recorder.guards.watch(self._function)
-        if recorder or (args and isinstance(args[0], interception.Placeholder)):
+        if interception.tracer() or (args and isinstance(args[0], interception.Placeholder)):
             return self._function(*args, **keywords)
-        program, inputs = self._program(args, keywords)
-        result: R = program.run(inputs)
+        key, inputs = self._signature(args, keywords)
+        found = self._find(key, inputs)
+        if isinstance(found, str):
+            with self._lock:
+                found = self._find_or_trace(key, self._invocation(key, inputs, args, keywords))
+        result: R = found[0].run(found[1])
         return result
 
     def warmup(self, *args: P.args, **keywords: P.kwargs) -> None:
-        """Traces and compiles for arguments like these, without running anything."""
-        self._inspected(args, keywords).warm_up()
+        """Traces and compiles for arguments like these. It runs nothing and changes no state.
+
+        If a call leaves a state that needs another trace, as a first frame does, it makes that too.
+        """
+        key, inputs = self._signature(args, keywords)
+        invocation = self._invocation(key, inputs, args, keywords)
+        steps: list[Replay] = []
+        with self._lock:
+            while len(steps) < _MAX_REHEARSALS:
+                replay, _ = self._find_or_trace(key, invocation, runs=False, after=steps)
+                if replay in steps:
+                    break
+                replay.warm_up()
+                steps.append(replay)
+                if replay not in self._replays.get(key, ()):
+                    break
 
     def explain(self, *args: P.args, **keywords: P.kwargs) -> str:
         """The kernels that a call with these arguments launches, and the ops that each fuses."""
-        return self._inspected(args, keywords).explanation
+        key, inputs = self._signature(args, keywords)
+        invocation = self._invocation(key, inputs, args, keywords)
+        with self._lock:
+            return self._find_or_trace(key, invocation, runs=False)[0].explanation
 
-    def _inspected(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Program:
-        program, inputs = self._program(args, keywords)
-        if not program.is_reusable:  # the tensors that it stored would be left without data
-            program.run(inputs)
-        return program
-
-    def _program(
-        self, args: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> tuple[Program, list[Any]]:
+    def _names(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[str]:
         names = self._positional[: len(args)]
-        names += [self._rest] * (len(args) - len(names)) + list(keywords)
-        values = (*args, *keywords.values())
+        return names + [self._rest] * (len(args) - len(names)) + list(keywords)
+
+    def _signature(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Key, list[Any]]:
         inputs: list[Any] = []
+        arguments = zip(self._names(args, keywords), (*args, *keywords.values()), strict=True)
         try:
             parts = [
-                describe_static(value, name)
-                if name in self._static
-                else describe(value, name, inputs)
-                for name, value in zip(names, values, strict=True)
+                (describe_static if name in self._static else describe)(value, name, inputs)
+                for name, value in arguments
             ]
         except TypeError as error:
             raise named(self._name, error) from None
-        device, overlaps = get_device(), aliasing(inputs)
-        key = (device, overlaps, tuple(keywords), *parts)
-        program = self._programs.get(key)
-        if program is not None and not program.changed(inputs):
-            return program, inputs
+        return (get_device(), aliasing(inputs), tuple(keywords), *parts), inputs
 
-        def call(given: list[Any]) -> R:
-            by_name = dict(zip(keywords, given[len(args) :], strict=True))
-            return self._function(*given[: len(args)], **by_name)
+    def _invocation(
+        self, key: Key, inputs: list[Any], args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Invocation:
+        names, values = self._names(args, keywords), (*args, *keywords.values())
+        device, overlaps, keyword_names = key[:3]
+        return Invocation(
+            self._function, names, values, keyword_names, self._static, inputs, overlaps, device
+        )
 
-        with self._lock:
-            program = self._programs.get(key)
-            reason = program.changed(inputs) if program else None
-            if program is None or reason:
-                arguments = [
-                    Argument(name, value, name in self._static)
-                    for name, value in zip(names, values, strict=True)
-                ]
-                program = Program(
-                    self._name, call, self._function, arguments, inputs, overlaps, device
+    def _find(self, key: Key, inputs: list[Any]) -> tuple[Replay, Values] | str:
+        """A replay with its values, or else why the last one used will not do."""
+        replays, cause = self._replays.get(key, ()), ""
+        for replay in replays:
+            values = replay.bind(inputs)
+            if not isinstance(values, str):
+                if cause:
+                    self._replays[key] = [replay, *(x for x in replays if x is not replay)]
+                return replay, values
+            cause = cause or values
+        return cause
+
+    def _find_or_trace(
+        self, key: Key, invocation: Invocation, *, runs: bool = True, after: Iterable[Replay] = ()
+    ) -> tuple[Replay, Values]:
+        """For the state that the replays `after` would leave."""
+        undo: list[holders.Undo] = []
+        with record.alone():
+            try:
+                for earlier in after:
+                    if not isinstance(values := earlier.bind(invocation.inputs), str):
+                        earlier.pretend(values, undo)
+                found = self._find(key, invocation.inputs)
+                if not isinstance(found, str):
+                    return found
+                recording = record.record(invocation, self._history)
+            finally:
+                holders.take_back(undo)
+        cause = recording.single_use or found or self._changed_part(key, invocation)
+        try:
+            if not tracing_allowed.get():
+                raise CompileError(
+                    f"{self._name} would have to be traced, inside no_compile(retrace=False), "
+                    f"because {cause.replace('keeps changing', 'has changed')}"
                 )
-                self._remember(key, program)
-                self._count(program, reason, zip(names, parts, strict=True))
-        return program, inputs
+            replay = Replay(self._name, recording)
+        except BaseException:
+            runs = False
+            raise
+        finally:
+            if recording.strays and not runs:
+                record.forget(recording.caches)
+        self._remember(key, replay, recording)
+        self._count(cause)
+        return replay, self._first_values(replay, recording, invocation)
 
-    def _remember(self, key: object, program: Program) -> None:
-        self._programs.pop(key, None)
-        if program.is_reusable:
-            self._programs[key] = program
-        if len(self._programs) > MAX_TRACES:
-            del self._programs[next(iter(self._programs))]
+    @staticmethod
+    def _first_values(replay: Replay, recording: Recording, invocation: Invocation) -> Values:
+        """The settings as they are after the compile, if the trace holds for those."""
+        values = "" if recording.single_use else replay.bind(invocation.inputs)
+        return recording.host.values if isinstance(values, str) else values
 
-    def _count(
-        self, program: Program, reason: str | None, parts: Iterable[tuple[str, object]]
-    ) -> None:
-        last, self._last = self._last, {}
-        for name, group in itertools.groupby(parts, key=lambda part: part[0]):
-            self._last[name] = tuple(group)
-        self._traces += 1
-        if self._traces != _WARN_AT:
+    def _remember(self, key: Key, replay: Replay, recording: Recording) -> None:
+        if recording.single_use:
             return
-        changed = [repr(name) for name, part in self._last.items() if last.get(name) != part]
-        if not program.is_reusable:
-            cause = "it stores a tensor that it made; write into an existing one: t[...] = value"
-        elif reason:
-            cause = f"{reason} keeps changing; pass it as an argument"
-        elif changed:
-            cause = (
-                f"argument {' and '.join(changed)} keeps changing in value, shape, strides or "
-                "dtype; pass a changing int as a NumPy integer"
-            )
-        else:
-            cause = "its device, or the overlap of its arguments, keeps changing"
-        message = f"{self._name} has been traced {_WARN_AT} times, because {cause}"
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        self._replays[key] = [replay, *self._replays.pop(key, ())]
+        if sum(map(len, list(self._replays.values()))) > MAX_TRACES:
+            oldest = next(iter(self._replays))
+            self._replays[oldest] = self._replays[oldest][:-1]
+            if not self._replays[oldest]:
+                del self._replays[oldest]
+
+    def _changed_part(self, key: Key, invocation: Invocation) -> str:
+        """Why a signature is new."""
+        parts = itertools.groupby(zip(invocation.names, key[3:], strict=True), key=lambda x: x[0])
+        last, self._last_parts = self._last_parts, {name: tuple(group) for name, group in parts}
+        changed = [repr(name) for name, part in self._last_parts.items() if last.get(name) != part]
+        if not self._traces:
+            return "it has not been warmed up"
+        if changed:
+            names = " and ".join(changed)
+            return f"argument {names} keeps changing in value, shape, strides or dtype"
+        return "its device, or the overlap of its arguments, keeps changing"
+
+    def _count(self, cause: str) -> None:
+        self._traces += 1
+        self._causes.appendleft(cause)
+        if self._traces == _WARN_AT:
+            ((usual, _),) = collections.Counter(self._causes).most_common(1)
+            message = f"{self._name} has been traced {_WARN_AT} times, because {usual}"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         """Each instance has traces of its own, kept in it so that they go when it does."""
         if instance is None:
             return self
-        with self._lock:
+        with _binding_lock:
             own = getattr(instance, "__dict__", None)
-            home = self._bound if own is None else own.setdefault("_xlk_jit", _Methods())
+            home = self._bound if own is None else own.setdefault(TRACES_ATTRIBUTE, _Methods())
             key = id(instance) if own is None else id(self)
             bound = home.get(key)
             if bound is None or getattr(bound._function, "__self__", None) is not instance:
                 if own is not None and bound is not None:  # a shallow copy shares its original's
-                    home = own["_xlk_jit"] = _Methods()
+                    home = own[TRACES_ATTRIBUTE] = _Methods()
                 bound = home[key] = Jitted(types.MethodType(self._function, instance), self._static)
                 if len(self._bound) > MAX_TRACES:
                     del self._bound[next(iter(self._bound))]
@@ -213,8 +273,8 @@ def jit(*, static: str | Iterable[str] = ()) -> Callable[[Callable[P, R]], Jitte
 def jit(function: Any = None, /, *, static: str | Iterable[str] = ()) -> Any:
     """Traces a function of xlk calls once for each signature, fuses it, and then replays it.
 
-    Tensors, NumPy arrays, floats and NumPy scalars among its arguments are run-time inputs, unless
-    the argument is named in `static`. The result has the methods `warmup` and `explain`.
+    Tensors, arrays and numbers may change from call to call, in its arguments and in the state that
+    it reads, unless the argument is named in `static`. The result has `warmup` and `explain`.
     """
     names = (static,) if isinstance(static, str) else tuple(static)
     if function is None:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
+
+import numpy as np
 
 from xlk import interception
 from xlk.codegen.view import View
@@ -13,176 +17,208 @@ from xlk.dtypes import describe_scalar
 from xlk.layout import Layout
 from xlk.plans.plan import Signature
 from xlk.runtime.device import Device
-from xlk.runtime.pool import Storage
 from xlk.tensor import Tensor, wrap
-from xlk.tracing.guards import Guards
-from xlk.tracing.numbers import Number
+from xlk.tracing.array_uploads import ArrayUploads
+from xlk.tracing.history import Care
+from xlk.tracing.host_program import HostProgram, Variable, holes
+from xlk.tracing.host_steps import HostSteps
+from xlk.tracing.number_classes import guard_classes
+from xlk.tracing.run_time_values import examples
+from xlk.tracing.storage import TracedStorage
 from xlk.tracing.trace import Call, Trace, sketch
 from xlk.transfers import HostArray
-
-_STRAY = (
-    "this value was made while a jitted function was traced, and holds no data; "
-    "return it from the function, or write it into a tensor that was made outside"
-)
-
-
-class Unplaced(Storage):
-    """The memory of a traced tensor, which is only a slot."""
-
-    __slots__ = ("__weakref__", "owner", "slot")
-
-    def __init__(self, slot: int, owner: object) -> None:
-        self.slot, self.owner = slot, owner
-        self.pool = owner  # type: ignore[assignment]  # None would mean a shared OpenCL buffer
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise TypeError(_STRAY)
-
-    def disown(self) -> NoReturn:
-        raise TypeError("a traced tensor has no buffer to share; do that outside xlk.jit")
-
-    def __del__(self) -> None:
-        pass
-
-
-@dataclass
-class Upload:
-    """A host array that the function used. `array` gives it for as long as it may change."""
-
-    array: Callable[[], HostArray | None]
-    first: HostArray  # its value when it was used, in the dtype of the upload
-
-    @staticmethod
-    def of(array: HostArray, uploaded: HostArray) -> Upload:
-        # An array that the function made for itself is gone when it returns: a constant.
-        return Upload(weakref.ref(array) if array.base is None else lambda: array, uploaded.copy())
 
 
 @dataclass
 class Sources:
-    """How the slots that are neither arguments nor temporaries are filled in."""
+    """How the slots that are neither constant scalars nor temporaries are filled in."""
 
-    captured: dict[int, Tensor] = field(default_factory=dict)
-    uploads: dict[int, Upload] = field(default_factory=dict)
-    # (slot, function, the slots of its arguments), in order
-    computed: list[tuple[int, Callable[..., Any], list[int]]] = field(default_factory=list)
+    tensors: dict[int, Variable] = field(default_factory=dict)
+    numbers: dict[int, Variable] = field(default_factory=dict)
+    arrays: dict[int, Variable] = field(default_factory=dict)
+    constant_tensors: dict[int, Tensor] = field(default_factory=dict)
+    constant_arrays: dict[int, HostArray] = field(default_factory=dict)
+    # Arrays on another library's memory, which may change unseen. Each is a constant array too.
+    foreign_arrays: dict[int, HostArray] = field(default_factory=dict)
     # (slot, the slot that it is a part of, the slot of the offset from that one)
     windows: list[tuple[int, int, int]] = field(default_factory=list)
 
 
+@contextmanager
+def profiled(callback: Any) -> Iterator[None]:
+    """`sys.setprofile` for a block. A profiler that was running goes on afterwards."""
+    previous: Any = sys.getprofile()
+    sys.setprofile(callback)
+    try:
+        yield
+    finally:
+        if hasattr(previous, "enable"):  # cProfile gives an object that cannot be set again
+            previous.enable()
+        else:
+            sys.setprofile(previous)
+
+
 class Recorder(interception.Tracer):
-    def __init__(self) -> None:
-        self.trace, self.sources, self.guards = Trace(), Sources(), Guards()
+    """`home` is the device for arrays, and for a trace that uses no other."""
+
+    def __init__(self, program: HostProgram, home: Device, care: Care = Care.NONE) -> None:
+        self.trace, self.sources, self.host = Trace(), Sources(), HostSteps(program)
+        self.host.gives_real_bools = Care.IDENTITY in care
+        self.arrays = ArrayUploads(self, home, care)
         self.device: Device | None = None
-        self.storages: weakref.WeakSet[Unplaced] = weakref.WeakSet()
-        self._token = object()  # marks this trace's values without keeping it alive
+        self.storages: weakref.WeakSet[TracedStorage] = weakref.WeakSet()
+        self._outs: set[int] = set()
         self._buffers: dict[int, list[int]] = {}  # the slots in each, by its address
-        self._derived: dict[int, tuple[weakref.ref[HostArray], Upload]] = {}
         self._known: dict[object, int] = {}
+        self._holds_state = False
 
-    def tensor(self, layout: Layout, device: Device, slot: int) -> Tensor:
-        self._use(device)
-        self.storages.add(storage := Unplaced(slot, self._token))
-        return wrap(storage, 0, layout, device)
+    @property
+    def rewritten(self) -> set[int]:
+        """The roots that have been an `out` so far."""
+        return {self.trace.roots[slot] for slot in self._outs}
 
-    def number(self, example: Any, names: frozenset[str]) -> Number:
-        return Number(example, self.trace.slot(), self._token, names)
+    def tensor(self, layout: Layout, device: Device, slot: int, start: int = 0) -> Tensor:
+        self.storages.add(storage := TracedStorage(slot, self.host.token, start))
+        return wrap(storage, start, layout, device)
 
-    def input_slot(self, address: int, *, shared: bool) -> int:
-        """For an argument in the buffer at `address`, which may be `shared` with earlier ones."""
-        slots = self._buffers.setdefault(address, [])
+    def input(
+        self, x: Tensor, variable: Variable, *, is_state: bool = False, overlaps: bool = False
+    ) -> Tensor:
+        """A stand-in for any tensor of this layout. An argument `overlaps` earlier ones or not, as
+        its signature says; a tensor of the state is taken to overlap all in its buffer."""
+        slot = self._buffer_slot(x, shared=is_state or overlaps)
+        self.sources.tensors[slot] = variable
+        stand_in = self.tensor(x._layout, x._device, slot, x._offset)
+        if is_state:
+            self._holds_state = True
+            self.trace.entangle(self._buffers[buffer_of(x)])
+            assert isinstance(stand_in._storage, TracedStorage)
+            stand_in._storage.borrow(x._storage)
+        return stand_in
+
+    def _buffer_slot(self, x: Tensor, *, shared: bool) -> int:
+        slots = self._buffers.setdefault(buffer_of(x), [])
         slots.append(self.trace.slot(slots[0] if shared and slots else None))
         return slots[-1]
 
     def view(self, x: Any) -> View:
-        if isinstance(x, Tensor):
-            return View(self._slot(x), x._layout, x._offset)
-        scalar = describe_scalar(x)
+        if issubclass(type(x), Tensor):
+            slot, start = self._place(x)
+            return View(slot, x._layout, x._offset - start)
+        scalar = describe_scalar(examples(x))
         assert scalar is not None
-        return View(self.scalar_slot(x), Layout((), scalar.dtype), scalar=scalar)
+        return View(self._scalar_slot(x), Layout((), scalar.dtype), scalar=scalar)
 
-    def scalar_slot(self, value: Any) -> int:
-        if isinstance(value, Number):
-            if value.owner is not self._token:
-                raise TypeError(_STRAY)
-            return value.slot
-        key = (type(value), repr(value))
+    def _scalar_slot(self, x: Any) -> int:
+        is_run_time, value = self.host.owns(x), examples(x)
+        key = x.variable if is_run_time else (type(value), repr(value))
         if key not in self._known:
             self._known[key] = slot = self.trace.slot()
-            self.trace.constants[slot] = value
+            if is_run_time:
+                self.sources.numbers[slot] = x.variable
+            else:
+                self.trace.constants[slot] = value
         return self._known[key]
 
-    def _slot(self, x: Tensor) -> int:
+    def _place(self, x: Tensor) -> tuple[int, int]:
+        """A tensor's slot, and the offset at which that begins."""
         storage = x._storage
-        if isinstance(storage, Unplaced):
-            if storage.owner is not self._token:
-                raise TypeError(_STRAY)
-            return storage.slot
-        key = (address := storage.buffer.int_ptr, x.dtype)
+        if isinstance(storage, TracedStorage) and storage.token is self.host.token:
+            return storage.slot, storage.start
+        key = (buffer_of(x), x.dtype)
         if key not in self._known:
-            self._known[key] = slot = self.input_slot(address, shared=True)
-            self.trace.entangle(self._buffers[address])
-            self.sources.captured[slot] = wrap(storage, 0, x._layout, x._device)
-        return self._known[key]
-
-    def _use(self, device: Device) -> None:
-        if self.device not in (None, device):
-            raise ValueError(
-                f"a jitted function runs on one device, not on {self.device} and {device}"
-            )
-        self.device = device
+            self._known[key] = slot = self._buffer_slot(x, shared=True)
+            self.trace.entangle(self._buffers[buffer_of(x)])
+            self.sources.constant_tensors[slot] = wrap(storage, 0, x._layout, x._device)
+        return self._known[key], 0
 
     def works_in_place(self, signature: Signature, device: Device) -> bool:
-        return sketch(signature, device._target).in_place
+        with profiled(None):
+            return sketch(signature, device._target).in_place
 
     def may_meet(self, a: Tensor, b: Tensor) -> bool:
-        first, second = self._slot(a), self._slot(b)
+        first, second = self._place(a)[0], self._place(b)[0]
         return first != second and self.trace.roots[first] == self.trace.roots[second]
 
     def record(
         self, signature: Signature, operands: Sequence[Any], outs: Sequence[Tensor], device: Device
     ) -> list[Tensor]:
-        self._use(device)
-        views = tuple(None if x is None else self.view(x) for x in operands)
-        given = dict(enumerate(outs, len(operands)))
-        results = [
-            given[x.slot] if x.slot in given else self.allocate(x.layout, device)
-            for x in sketch(signature, device._target).results
-        ]
-        out_views, result_views = (tuple(map(self.view, each)) for each in (outs, results))
-        self.trace.calls.append(Call(signature, views, out_views, result_views))
-        return results
+        with profiled(None):  # planning is most of a trace's Python, and none of it is the user's
+            if self.device not in (None, device):
+                devices = f"{self.device} and {device}"
+                raise ValueError(f"a jitted function runs on one device, not on {devices}")
+            self.device = device
+            views = tuple(None if x is None else self.view(x) for x in operands)
+            given = dict(enumerate(outs, len(operands)))
+            results = [
+                given[x.slot] if x.slot in given else self.allocate(x.layout, device)
+                for x in sketch(signature, device._target).results
+            ]
+            out_views, result_views = (tuple(map(self.view, each)) for each in (outs, results))
+            self.trace.calls.append(Call(signature, views, out_views, result_views))
+            self._outs.update(view.slot for view in out_views)
+            if numbers := {i: x for i, x in enumerate(operands) if self.host.owns(x)}:
+                guard_classes(self.host.program, signature, numbers, device._target)
+            return results
 
     def allocate(self, layout: Layout, device: Device) -> Tensor:
         return self.tensor(layout, device, self.trace.temporary(layout))
 
-    def upload(self, array: HostArray, layout: Layout, device: Device) -> Tensor:
-        copy, upload = self._derived.get(id(array), (None, None))
-        if upload is None or copy is None or copy() is not array:
-            upload = Upload.of(array, array)
-        self.sources.uploads[slot := self.trace.slot()] = upload
+    def upload(self, array: Any, layout: Layout, device: Device) -> Tensor:
+        slot = self.trace.slot()
+        if self.host.owns(array):
+            self.host.used |= array.origin.labels
+            self.sources.arrays[slot] = array.variable
+        else:
+            self.sources.constant_arrays[slot] = np.array(array := examples(array))
+            if _is_foreign(array):
+                self.sources.foreign_arrays[slot] = array
         return self.tensor(layout, device, slot)
 
-    def derive(self, copy: HostArray, original: HostArray) -> None:
-        self._derived[id(copy)] = weakref.ref(copy), Upload.of(original, copy)
+    def window(self, x: Tensor, offset: Any) -> Tensor:
+        (base, start), moved = self._place(x), self._scalar_slot(offset)
+        self.sources.windows.append((slot := self.trace.slot(base), base, moved))
+        return self.tensor(x._layout, x._device, slot, start + offset.example)._view(
+            x._layout, x._offset - start
+        )
 
     def compute(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
-        numbers = [x for x in values if isinstance(x, Number)]
-        example = function(*(x.example if isinstance(x, Number) else x for x in values))
-        if values and not numbers:
-            return example
-        if describe_scalar(example) is None:
-            raise TypeError(f"a run-time number cannot be a {type(example).__name__}")
-        slots = [self.scalar_slot(x) for x in values]
-        result = self.number(example, frozenset().union(*(x.names for x in numbers)))
-        if values:  # without any, it is a random draw, and so differs from the one before
-            result.slot = self._known.setdefault((function, *slots), fresh := result.slot)
-            if result.slot != fresh:
-                return result
-        self.sources.computed.append((result.slot, function, slots))
-        return result
+        return self.host.compute(function, values)
 
-    def window(self, x: Tensor, offset: Any) -> Tensor:
-        base, moved = self._slot(x), self.scalar_slot(offset)
-        self.sources.windows.append((slot := self.trace.slot(base), base, moved))
-        return self.tensor(x._layout, x._device, slot)._view(x._layout, x._offset)
+    def decide(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
+        return self.host.decide(function, values)
+
+    def fixed(self, value: Any) -> Any:
+        return self.host.fixed(value)
+
+    def guard_sharing(self) -> None:
+        """A write makes it matter which of the tensors lie in one buffer. The signature says that
+        only of the arguments."""
+        sources, program = self.sources, self.host.program
+        constant = frozenset(map(buffer_of, sources.constant_tensors.values()))
+        writes = not self.rewritten.isdisjoint(
+            self.trace.roots[slot] for slot in (*sources.tensors, *sources.constant_tensors)
+        )
+        if writes and sources.tensors and (constant or self._holds_state):
+            variables = list(sources.tensors.values())
+            now = _sharing(constant, *(program.values[x.number] for x in variables))
+            cause = "which of its arguments are also in its state keeps changing"
+            code = f"{{}}({{}}, {holes(variables)}) == {{}}"
+            program.require(cause, code, _sharing, constant, *variables, now)
+
+
+def buffer_of(x: Tensor) -> int:
+    address: int = x._storage.buffer.int_ptr
+    return address
+
+
+def _sharing(constant: frozenset[int], *tensors: Tensor) -> list[int]:
+    """For each tensor: its buffer if that is a constant's, or else the first tensor in it."""
+    buffers = [buffer_of(x) for x in tensors]
+    return [x if x in constant else buffers.index(x) for x in buffers]
+
+
+def _is_foreign(array: Any) -> bool:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array.base is not None

@@ -1,0 +1,168 @@
+"""A NumPy argument behaves under `jit` as it does in the plain function."""
+
+import numpy as np
+import pytest
+
+import xlk
+from tests.support import assert_same, counting, sample, traces
+
+A = sample(12)
+
+
+def check(function, make_arguments, calls=2):
+    """The same results or the same class of error, and the same arrays afterwards."""
+    jitted = xlk.jit(function)
+    for call in range(calls):
+        ours, theirs = make_arguments(call), make_arguments(call)
+        try:
+            expected = function(*theirs)
+        except (ValueError, IndexError) as error:
+            with pytest.raises(type(error)):
+                jitted(*ours)
+        else:
+            np.testing.assert_array_equal(jitted(*ours), expected)
+        for mine, plain in zip(ours, theirs, strict=True):
+            np.testing.assert_array_equal(mine, plain)
+    return jitted
+
+
+@pytest.mark.parametrize(
+    "take",
+    [
+        xlk.asarray,
+        xlk.ascontiguousarray,
+        xlk.flip,
+        lambda x: xlk.astype(x, x.dtype, copy=False),
+        lambda x: xlk.asarray(x[::2]),
+        lambda x: xlk.reshape(x.reshape(3, 4).T.T, -1),
+    ],
+)
+def test_a_tensor_made_from_an_argument_shares_nothing_with_it(take):
+    def write_tensor(frame):
+        t = take(frame)
+        t += 1
+        return t
+
+    def write_array(frame):
+        t = take(frame)
+        frame += 1
+        return t
+
+    for function in (write_tensor, write_array):
+        check(function, lambda call: [A + call])
+
+
+def test_the_copy_is_made_only_where_it_shows():
+    def f(frame):
+        doubled = frame * 2.0
+        t = xlk.asarray(doubled)
+        t += 1
+        return doubled
+
+    check(f, lambda call: [A + call])
+    first, second = xlk.jit(lambda x: (xlk.asarray(x), xlk.asarray(x)))(A)
+    first += 1
+    assert_same(second, A)
+    with counting() as counts:
+        assert_same(xlk.jit(lambda x: xlk.asarray(x))(A), A)
+    assert counts.launches == 0
+
+
+def test_an_element_is_a_value_and_not_a_view():
+    def swap(x):
+        x[0], x[1] = x[1], x[0]
+        return x
+
+    check(swap, lambda call: [A + call])
+
+
+@pytest.mark.parametrize(
+    "views",
+    [
+        lambda z, call: (z[:2], z),
+        lambda z, call: (z[call : call + 6], z[3:9]),
+        lambda z, call: (z[::-1], z),
+        lambda z, call: (z[:6], z[6:] if call else z[3:9]),
+        lambda z, call: (z[:6], z[3:9] if call else z[6:]),
+        lambda z, call: (z.reshape(3, 4).T[1:], z[::2]),
+    ],
+)
+def test_arguments_that_overlap(views):
+    def f(roi, whole):
+        roi += 10
+        whole += 1
+        return roi
+
+    check(f, lambda call: views(np.zeros(12, np.float32), call))
+
+
+def test_writes_that_cannot_be_copied_back_are_refused_before_anything_runs():
+    state, frame = xlk.zeros(12), A.copy()
+
+    @xlk.jit
+    def f(x):
+        state[...] = x
+        x += 1
+        return x * frame
+
+    f(A.copy())
+    read_only = np.broadcast_to(np.float32(5), 12)
+    for argument, message in (
+        (read_only, "'x', which is read-only"),
+        (frame[::-1], "overlaps frame"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            f(argument)
+    assert_same(state, A)
+    np.testing.assert_array_equal(frame, A)
+
+
+def test_an_array_of_the_other_byte_order_is_copied_back():
+    def f(x):
+        x += 1
+        return x
+
+    check(f, lambda call: [A.astype(">f4")])
+
+
+def test_indices_are_checked_and_the_last_write_stays():
+    def f(indices):
+        x = xlk.asarray(A)
+        x[indices[1:]] = xlk.asarray(A[:3])
+        return x[indices]
+
+    lists = [[0, 1, 2, 3], [4, 5, 6, -1], [0, 2, 2, 2], [12, 1, 2, 3]]
+    check(f, lambda call: [np.array(lists[call])], calls=4)
+    check(lambda mask: xlk.asarray(A)[mask], lambda call: [call < A])
+
+
+def test_matrices_and_colours_are_taken_as_host_data():
+    image = sample((9, 11, 3), np.uint8)
+    matrices = [[[1, 0, 1.5], [0, 1, 0]], [[0.9, 0.1, 0], [-0.1, 0.9, 2]], [[1, 2, 0], [2, 4, 0]]]
+    jitted = check(
+        lambda matrix, colour: xlk.image.warp_affine(image, matrix, value=colour),
+        lambda call: [np.array(matrices[call], float), np.array([call, 20, 30])],
+        calls=3,
+    )
+    assert traces(jitted) == 1
+
+
+def test_numpy_functions_work_or_say_what_to_use():
+    assert_same(xlk.jit(lambda x: np.float32(2) * np.negative(x))(A), A * -2)
+    for function in (np.sort, lambda x: x.view(np.int32), lambda x: np.add(x, 1, out=A.copy())):
+        with pytest.raises((TypeError, AttributeError), match="Use xlk's functions in place of"):
+            xlk.jit(function)(A)
+
+
+def test_a_stored_argument_is_the_callers_array():
+    state = {"previous": np.zeros(12, np.float32)}
+
+    @xlk.jit
+    def f(frame):
+        change, state["previous"] = frame - state["previous"], frame
+        return change
+
+    for gain in (1, 2, 4):
+        assert_same(f(frame := A * gain), A * max(1, gain // 2))
+        assert state["previous"] is frame
+    assert traces(f) == 1
