@@ -22,8 +22,6 @@ from xlk.tracing.run_time_values import (
     replaced,
 )
 
-_SLIDER_TYPES = (int, float)
-
 
 class HostSteps:
     def __init__(self, program: HostProgram) -> None:
@@ -42,8 +40,8 @@ class HostSteps:
             code = "type({0}) is {1} and ({0}.shape, {0}.dtype) == {2}"
             self.program.require(f"{cause} or shape", code, variable, np.ndarray, form)
             return RunTimeArray(example, variable, origin, self.token)
-        if type(example) in _SLIDER_TYPES:
-            self.program.require(cause, "type({}) in {}", variable, _SLIDER_TYPES)
+        if type(example) in (int, float):  # a slider may send either
+            self.program.require(cause, "type({0}) is float or type({0}) is int", variable)
         else:
             self.program.require(cause, "type({}) is {}", variable, type(example))
         return RunTimeNumber(example, variable, origin, self.token)

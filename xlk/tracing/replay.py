@@ -66,7 +66,7 @@ class Replay:
         try:
             values: Values | str = self._host(inputs)
         except Exception as error:  # a new trace raises it where the plain function would
-            return f"its arithmetic on the host keeps failing ({error!r})"
+            return f"a look-up or arithmetic on the host keeps failing ({error!r})"
         return values
 
     def run(self, values: Values) -> Any:

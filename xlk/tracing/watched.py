@@ -10,8 +10,8 @@ from typing import Any
 
 from xlk.tracing import holders
 from xlk.tracing.code_reads import ANY_USE, APPEND, CodeReads
-from xlk.tracing.holders import MISSING, Holder
-from xlk.tracing.host_program import Variable
+from xlk.tracing.holders import MISSING, Fields, Holder
+from xlk.tracing.host_program import HostProgram, Variable
 
 # Where a jitted method keeps its traces, in the instance.
 TRACES_ATTRIBUTE = "_xlk_jit"
@@ -114,6 +114,35 @@ class Watched:
             for key in self.before
             if key in named or (self.is_open and not str(key).startswith(("__", TRACES_ATTRIBUTE)))
         ]
+
+    def read(self, program: HostProgram, key: Any) -> Variable:
+        """Makes the program fetch what is at a key, which is then one of the watched ones."""
+        value = self.before.get(key, MISSING)
+        # A subscript is the quickest. Its KeyError ends the program, as a failed guard would.
+        code = (
+            "{0}[{1}]" if type(self.target) is dict and value is not MISSING else self.holder.read
+        )
+        variable = program.assign(value, code, self.variable, key, MISSING, self.holder.get)
+        self.variables[key] = variable
+        return variable
+
+    def guard_absent(self, program: HostProgram, reads: CodeReads) -> None:
+        """Guards that the names which the code may ask for, and which are not there, stay away."""
+        cause = f"{self.way.label or 'its module'} keeps gaining attributes"
+        absent = frozenset(self.named(reads) - self.before.keys())
+        if isinstance(self.holder, Fields):
+            if absent.intersection(self.holder.names):
+                operands = self.holder.contents, self.variable, set(self.before)
+                program.require(cause, "{}({}).keys() == {}", *operands)
+        elif self.holder is holders.CLASS:
+            program.require(cause, "{}.isdisjoint({}.__dict__)", absent, self.variable)
+        elif self.is_open:
+            program.require(cause, "len({}) == {}", self.variable, len(self.before))
+        elif absent:
+            # The keys that have been read are there. If there are no others, that settles it.
+            count = sum(key in self.before for key in self.variables)
+            code = "len({0}) == {1} or {0}.keys().isdisjoint({2})"
+            program.require(cause, code, self.variable, count, absent)
 
     def show(self, key: Any, stand_in: Any) -> None:
         """Puts a stand-in in a value's place, unless that has changed since it was reached."""

@@ -141,7 +141,7 @@ class Watcher:
         """Adds the guards that need every name and every object."""
         for watched in self.watched:
             if watched.keys in (Keys.ATTRIBUTES, Keys.GLOBALS):
-                self._guard_absent(watched)
+                watched.guard_absent(self.program, self.reads)
         matters = has_effects or self._has_object_keys or Care.IDENTITY in self.care
         if matters and len(variables := list(self._distinct.values())) > 1:
             code = f"len({{{{{'id({}), ' * len(variables)}}}}}) == {len(variables)}"
@@ -153,29 +153,11 @@ class Watcher:
             code = "{}.__array_interface__ == {}"
             self.program.require(f"{x.label} keeps being replaced", code, x.variable, interface)
 
-    def _guard_absent(self, watched: Watched) -> None:
-        cause = f"{watched.way.label or 'its module'} keeps gaining attributes"
-        absent = frozenset(watched.named(self.reads) - watched.before.keys())
-        if isinstance(watched.holder, Fields):
-            code = "{}({}).keys() == {}"
-            if absent.intersection(watched.holder.names):
-                contents = watched.holder.contents
-                self.program.require(cause, code, contents, watched.variable, set(watched.before))
-        elif watched.holder is holders.CLASS:
-            self.program.require(cause, "{}.isdisjoint({}.__dict__)", absent, watched.variable)
-        elif watched.is_open:
-            self.program.require(cause, "len({}) == {}", watched.variable, len(watched.before))
-        elif absent:
-            self.program.require(cause, "{}.keys().isdisjoint({})", watched.variable, absent)
-
     def _step(self, watched: Watched, key: Any) -> None:
         if key in watched.variables:
             return
         holder, value = watched.holder, watched.before.get(key, MISSING)
-        variable = self.program.assign(
-            value, holder.read, watched.variable, key, MISSING, holder.get
-        )
-        watched.variables[key] = variable
+        variable = watched.read(self.program, key)
         label = watched.label_of(key)
         if watched.keys is Keys.PARTS:
             name = watched.way.name if holder is holders.CELL else None
