@@ -52,6 +52,7 @@ class Binding:
     """How to fill in the arguments from the operands in a plan's slots."""
 
     buffers: tuple[tuple[int, int], ...]  # (slot, offset in elements)
+    written: frozenset[int]  # the slots of the buffers that the kernel may store to
     scalars: tuple[tuple[int, Callable[[Any], float]], ...]  # (slot, converter)
     packing: str  # of the offsets and then the scalars, for `struct`
     sizes: bytes  # the rest of the struct, which is the same at each call
@@ -95,6 +96,7 @@ class Arguments:
         sizes = struct.pack(f"={len(self.sizes)}q", *self.sizes.values())
         return Binding(
             buffers=tuple((p.view.slot, p.view.offset) for p in self.pointers.values()),
+            written=frozenset(p.view.slot for p in self.pointers.values() if p.writable),
             scalars=tuple((value.slot, converter(value.dtype)) for value in fields),
             packing=packing,
             sizes=b"" if self.spills else sizes,

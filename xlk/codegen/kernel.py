@@ -49,6 +49,7 @@ class Launch:
     binding: Binding
     cost: float  # roughly the elements touched; infinite where the user's code may loop
     explain: Callable[[str], str] | None = None  # turns a build log into a message
+    items: int = 0  # of a kernel that shares them out between its work-groups, however many
 
 
 @dataclass(frozen=True)
@@ -215,7 +216,8 @@ class KernelBuilder:
         source = self._program(body, grid, local)
         binding = self._arguments.binding()
         explain = partial(usertext.explain, self._texts, source) if self._texts else None
-        self._launches.append(Launch(self.name, source, grid, local, binding, cost, explain))
+        items = self._arguments.sizes.get("xlk_items", 0)
+        self._launches.append(Launch(self.name, source, grid, local, binding, cost, explain, items))
 
     def _finish(self, name: str, view: View, dtype: DType, epilogue: Epilogue) -> Finish:
         expression = ex.cast(epilogue.expression, view.dtype)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from xlk.errors import DeviceError
 from xlk.plans.plan import Plan
@@ -15,6 +16,8 @@ from xlk.runtime.programs import counters
 from xlk.target import Target
 
 MAX_SIGNATURES = 4096
+# Gives, by the slots of the plan that was made last, the values that are the same at each call.
+Constants = Callable[[], Mapping[int, Any]]
 
 # Read without a lock, so that a hit never waits for another thread's compile.
 entries: dict[Hashable, Executable] = {}
@@ -35,16 +38,14 @@ class CacheInfo:
 
 
 def executable(
-    device: Device, make_plan: Callable[[Target], Plan], *, together: bool = False
+    device: Device, make_plan: Callable[[Target], Plan], constants: Constants | None = None
 ) -> Executable:
-    """`together` builds the kernels as few programs."""
+    """A replay gives `constants`. Its kernels are built as few programs, and launched together."""
     target = device._target
     while True:
         plan = make_plan(target)
         try:
-            if together:
-                programs.build_together(device, plan.launches)
-            return Executable(device, plan)
+            return Executable(device, plan, constants and constants())
         except GroupTooLarge as refusal:
             if target.max_group <= refusal.limit:
                 limit = f"at most {refusal.limit} work-items in a group"

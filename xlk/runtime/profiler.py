@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from xlk.codegen.kernel import Launch
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,13 @@ class Profile:
 
 
 active: ContextVar[tuple[Profile, ...]] = ContextVar("xlk_profiles", default=())
+
+
+def record(launch: Launch, seconds: float) -> None:
+    """Adds a launch that has just ended to the calling thread's profiles."""
+    start = time.perf_counter() - seconds
+    for each in active.get():
+        each.launches.append(ProfiledLaunch(launch.name, launch.source, seconds, start))
 
 
 @contextmanager

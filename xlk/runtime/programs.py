@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
-from xlk.codegen import bundle
+from xlk.codegen import bundle, chain
 from xlk.codegen.environment import environment
 from xlk.codegen.kernel import Launch
 from xlk.errors import CompileError, DeviceError
@@ -23,6 +23,7 @@ from xlk.runtime import disk_cache, driver, pocl, process, signals, templates
 from xlk.runtime.device import Device
 
 MAX_PROGRAMS = 2048
+_MAX_CHAINS = 256
 # PoCL never unmaps a kernel, and aborts when the process runs out of mappings at about 21,000.
 MAX_POCL_PROGRAMS = 15000
 _SAVE_SECONDS = 20
@@ -39,6 +40,14 @@ class Counters:
     disk_hits: int = 0
 
 
+@dataclass(frozen=True)
+class Home:
+    """A chain's program that holds a kernel, and the kind of step that the kernel is there."""
+
+    program: Any
+    kind: int
+
+
 environment.bytecode_cache = templates.OnDisk()
 counters = Counters()
 _compiling_allowed = ContextVar("xlk_compiling_allowed", default=True)
@@ -46,9 +55,11 @@ tracing_allowed = ContextVar("xlk_tracing_allowed", default=True)
 _lock = threading.Lock()  # over the tables, and never held while the driver works
 _build_lock = threading.RLock()
 _kernels: OrderedDict[tuple[Device, str], Any] = OrderedDict()
+_chains: OrderedDict[tuple[Device, str], Any] = OrderedDict()  # programs, by their keys on disk
+_links: dict[str, list[str]] = {}  # to the kernels' homes, for when there is no disk cache
 _unsaved: dict[str, tuple[Device, Any]] = {}
 _mapped: set[tuple[str, int]] = set()
-process.inherited += [_kernels, _unsaved]
+process.inherited += [_kernels, _chains, _unsaved]
 
 
 @contextmanager
@@ -65,6 +76,15 @@ def no_compile(*, retrace: bool = True) -> Iterator[None]:
     finally:
         tracing_allowed.reset(tracing)
         _compiling_allowed.reset(compiling)
+
+
+def may_compile() -> bool:
+    return _compiling_allowed.get()
+
+
+def has(device: Device, source: str) -> bool:
+    """Whether `kernel` would compile nothing."""
+    return _remembered(device, source) is not None or _is_on_disk(_disk_key(device, source))
 
 
 def kernel(device: Device, name: str, source: str, explain: Callable[[str], str] | None) -> Any:
@@ -96,11 +116,7 @@ def build_together(device: Device, launches: Sequence[Launch]) -> None:
         return  # without waiting for another thread's build
     driver.claim()  # a forked child may have inherited the lock held
     with _build_lock:
-        missing = [
-            source
-            for source in names
-            if _remembered(device, source) is None and not _is_on_disk(_disk_key(device, source))
-        ]
+        missing = [source for source in names if not has(device, source)]
         while len(missing) > 1 and _compiling_allowed.get():
             sources, missing = missing[:_MAX_BUNDLE], missing[_MAX_BUNDLE:]
             key = _disk_key(device, whole := bundle.bundle(sources))
@@ -115,16 +131,71 @@ def build_together(device: Device, launches: Sequence[Launch]) -> None:
                 disk_cache.save(_disk_key(device, source), _LINK + link.encode())
 
 
+def homes(device: Device, whole: str, sources: Sequence[str], *, builds: bool) -> dict[str, Home]:
+    """`whole` is the chain of `sources`. Gives nothing if it is not built, unless this `builds`."""
+    key = _disk_key(device, whole)
+    if (program := _chain(device, key)) is None and builds:
+        with _build_lock:
+            if (program := _chain(device, key)) is None:
+                program = _compile(device, key, "jit", whole, None)
+                counters.compiles += 1
+                _remember_chain(device, key, program)
+                for kind, source in enumerate(sources):
+                    _links[step := _step_key(device, source)] = [key, str(kind)]
+                    disk_cache.save(step, _LINK + f"{key} {kind}".encode())
+    if program is None:
+        return {}
+    return {source: Home(program, kind) for kind, source in enumerate(sources)}
+
+
+def known_homes(device: Device, sources: Sequence[str]) -> dict[str, Home]:
+    """For each of these kernels that some chain holds, the one that was built last."""
+    found = {}
+    for source in sources:
+        step = _step_key(device, source)
+        link = _links.get(step) or _link(disk_cache.load(step))
+        if link and (program := _chain(device, link[0])) is not None:
+            found[source] = Home(program, int(link[1]))
+    return found
+
+
+def _step_key(device: Device, source: str) -> str:
+    """A link must not lead to a chain that another release wrote, with another form of table."""
+    return _disk_key(device, _empty_chain() + source)
+
+
+@cache
+def _empty_chain() -> str:
+    return chain.chain([])
+
+
+def _chain(device: Device, key: str) -> Any:
+    program = _chains.get((device, key))
+    if program is None and (program := _from_binary(device, key, disk_cache.load(key))):
+        counters.disk_hits += 1
+        _remember_chain(device, key, program)
+    return program
+
+
+def _remember_chain(device: Device, key: str, program: Any) -> None:
+    with _lock:
+        _chains[device, key] = program
+        while len(_chains) > _MAX_CHAINS:
+            _chains.popitem(last=False)
+
+
 def uncounted_kernel(device: Device, name: str, source: str) -> Any:
     """For the check of a device, which is not one of the user's kernels."""
     key = _disk_key(device, source)
-    return _entry_point(_load(device, key)[0] or _compile(device, key, name, source, None), name)
+    return entry_point(_load(device, key)[0] or _compile(device, key, name, source, None), name)
 
 
 def clear() -> None:
     save_binaries()
     with _lock:
         _kernels.clear()
+        _chains.clear()
+        _links.clear()
     _load_bundle.cache_clear()
 
 
@@ -163,7 +234,7 @@ def _remembered(device: Device, source: str) -> Any:
 
 
 def _remember(device: Device, name: str, source: str, program: Any) -> Any:
-    found = _entry_point(program, name)
+    found = entry_point(program, name)
     with _lock:
         _kernels[device, source] = found
         while len(_kernels) > MAX_PROGRAMS:
@@ -171,7 +242,7 @@ def _remember(device: Device, name: str, source: str, program: Any) -> Any:
     return found
 
 
-def _entry_point(program: Any, name: str) -> Any:
+def entry_point(program: Any, name: str) -> Any:
     return driver.opencl().Kernel(program, f"xlk_kernel_{name}")
 
 

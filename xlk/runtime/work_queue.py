@@ -48,6 +48,8 @@ class WorkQueue:
         self._cost, self._count = 0.0, 0
         self._milestone: Any = None
         self._staged: deque[Any] = deque()
+        # Buffers whose owner has gone, each lot with the event of the last launch that reads it.
+        self.outliving: deque[tuple[Any, list[Any]]] = deque()
         self._timed_queue: Any = None
         self._may_hold = not self._flushes
         self._gate: Any = None
@@ -58,7 +60,8 @@ class WorkQueue:
 
     def launch(
         self, kernel: Any, grid: tuple[int, ...], local: tuple[int, ...], cost: float
-    ) -> None:
+    ) -> Any:
+        """Gives the launch's event."""
         self._tiny = self._tiny + 1 if cost <= _TINY_WORK else 0
         if self._gate is not None:
             if not self._tiny % _HELD:
@@ -67,6 +70,8 @@ class WorkQueue:
             self._gate = self._cl.UserEvent(self.context)
             self._cl.enqueue_marker(self.cl_queue, wait_for=[self._gate])
         self._cost += cost  # first, in case Ctrl-C comes just after the enqueue
+        if self.outliving:
+            self._drop_outliving()
         try:
             event = self._enqueue(self.cl_queue, kernel, grid, local)
         except self._cl.Error as error:
@@ -79,6 +84,7 @@ class WorkQueue:
             earlier, self._milestone = self._milestone, event
             if earlier is not None:
                 self._wait(earlier)
+        return event
 
     def launch_timed(self, kernel: Any, grid: tuple[int, ...], local: tuple[int, ...]) -> float:
         """Runs a kernel alone, and gives its seconds by the device's clock."""
@@ -153,9 +159,10 @@ class WorkQueue:
     def finish(self) -> None:
         with self._waiting():
             self.cl_queue.finish()
-        if self._staged:
+        if self._staged or self.outliving:
             with self.lock, self.errors():
                 self._drop_staged(_BATCH)
+                self._drop_outliving()
 
     def share(self) -> Any:
         """The queue, for other code to use. That code could not open a gate, so none is made."""
@@ -198,6 +205,10 @@ class WorkQueue:
             if staged[0].command_execution_status > 0:
                 self._wait(staged[0])
             staged.popleft()
+
+    def _drop_outliving(self) -> None:
+        while self.outliving and self.outliving[0][0].command_execution_status <= 0:
+            self.outliving.popleft()
 
     def _open_gate(self) -> None:
         gate, self._gate = self._gate, None  # Ctrl-C must not leave it both open and in place

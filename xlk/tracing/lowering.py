@@ -93,6 +93,7 @@ def _rebound(launch: Launch, places: dict[int, View]) -> Launch:
     binding = replace(
         launch.binding,
         buffers=tuple((places[s].slot, places[s].offset + at) for s, at in launch.binding.buffers),
+        written=frozenset(places[s].slot for s in launch.binding.written),
         scalars=tuple((places[s].slot, convert) for s, convert in launch.binding.scalars),
     )
     return replace(launch, binding=binding)

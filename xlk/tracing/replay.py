@@ -24,37 +24,40 @@ class Replay:
         shown_slots = (*recording.shown_slots, *(x.slot for x in self._strays))
         shown = {trace.roots[slot] for slot in shown_slots}
         trace.kept = shown & set(trace.temporaries)
+        written = trace.written()
+        needed = shown | written | {trace.root(x) for call in trace.calls for x in call.reads}
+        constants = trace.constants | sources.constant_tensors
+        uploaded_anew = {}
+        for slot, array in sources.constant_arrays.items():
+            if slot in sources.foreign_arrays or slot in written | shown:
+                uploaded_anew[slot] = sources.foreign_arrays.get(slot, array)
+            elif slot in needed:
+                constants[slot] = transfers.upload(array, self._device)
         plans: list[TracePlan] = []
 
         def make_plan(target: Target) -> TracePlan:
             plans.append(TracePlan(name, trace, target))
             return plans[-1]
 
-        self._executable = op_cache.executable(self._device, make_plan, together=True)
+        def placed_constants() -> dict[int, Any]:
+            return {plans[-1].slots[slot]: value for slot, value in constants.items()}
+
+        self._executable = op_cache.executable(self._device, make_plan, placed_constants)
         self.explanation = _explained(plan := plans[-1])
         self._host, self._outcome = recording.host.compile(), recording.outcome.compile()
 
         # From here on, a slot is one of the plan's.
         self._at = at = plan.slots
         self._stray_slots = [at[trace.roots[x.slot]] for x in self._strays]
-        self._template: list[Any] = [None] * plan.given
-        for slot, value in (*trace.constants.items(), *sources.constant_tensors.items()):
-            self._template[at[slot]] = value
+        fixed = placed_constants()
+        self._template: list[Any] = [fixed.get(slot) for slot in range(plan.given)]
         self._given = [
             (at[slot], variable.number)
             for slot, variable in (*sources.tensors.items(), *sources.numbers.items())
         ]
-        written = trace.written()
-        read = {trace.root(view) for call in trace.calls for view in call.reads}
-        needed = shown | written | read
         self._uploads = [(at[s], x.number) for s, x in sources.arrays.items() if s in needed]
         self._written_back = [(at[s], x.number) for s, x in recording.written_back.items()]
-        self._constant_uploads = []
-        for slot, array in sources.constant_arrays.items():
-            if slot in sources.foreign_arrays or slot in written | shown:
-                self._constant_uploads.append((at[slot], sources.foreign_arrays.get(slot, array)))
-            elif slot in needed:
-                self._template[at[slot]] = transfers.upload(array, self._device)
+        self._constant_uploads = [(at[slot], array) for slot, array in uploaded_anew.items()]
         self._windows = [
             (at[slot], at[base], at[by])
             for slot, base, by in sources.windows

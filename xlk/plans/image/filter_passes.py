@@ -138,5 +138,5 @@ def _table(plan: Plan, words: Sequence[int], dtype: DType) -> View:
         ]
         hook = kernel.output("table", table[start:].as_bits())
         body = kernel.render("image/filter_table.cl.j2", table=hook, sizes=sizes)
-        kernel.launch(body, (1,), (1,))
+        kernel.launch_items(body, 1)
     return table

@@ -111,7 +111,7 @@ def _emit_matrix(plan: Plan, kind: str, operands: Sequence[View], inverse: bool)
         invert=kernel.size("invert", int(not inverse)),
         matrix=kernel.output("matrix", matrix),
     )
-    kernel.launch(body, (1,), (1,))
+    kernel.launch_items(body, 1)
     return matrix
 
 
