@@ -19,7 +19,7 @@ from xlk.dtypes import (
     uint64,
 )
 from xlk.dtypes import bool_ as bool
-from xlk.errors import CompileError, DeviceError, Error, OutOfMemoryError
+from xlk.errors import CompileError, DeviceError, Error, ModelError, OutOfMemoryError
 from xlk.functions import (
     assembly,
     casting,
@@ -73,9 +73,9 @@ _unpickle = interop._unpickle
 newaxis = None
 
 __all__ = [
-    "CompileError", "Device", "DeviceError", "Error", "OutOfMemoryError", "Tensor", "bfloat16",
-    "bool", "cache_info", "clear_cache", "devices", "e", "float8_e4m3fn", "float16", "float32",
-    "float64", "get_device", "image", "inf", "int8", "int16", "int32", "int64", "jit",
+    "CompileError", "Device", "DeviceError", "Error", "ModelError", "OutOfMemoryError", "Tensor",
+    "bfloat16", "bool", "cache_info", "clear_cache", "devices", "e", "float8_e4m3fn", "float16",
+    "float32", "float64", "get_device", "image", "inf", "int8", "int16", "int32", "int64", "jit",
     "memory_info", "nan", "newaxis", "nn", "no_compile", "pi", "profile", "random",
     "release_memory", "set_default_device", "stream", "synchronize", "uint8", "uint16", "uint32",
     "uint64", "use_device",

@@ -20,6 +20,10 @@ class DeviceError(Error):
     """There is no usable device, or the driver failed."""
 
 
+class ModelError(Error, ValueError):
+    """A model's file is damaged, or holds something that xlk does not support."""
+
+
 class OutOfMemoryError(Error, MemoryError):
     """The device cannot hold an allocation."""
 
