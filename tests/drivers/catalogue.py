@@ -126,6 +126,23 @@ CONVOLUTION = {
     "conv/depthwise/nhwc": lambda: nn.conv2d(
         data(5, 7, 17), data(17, 1, 3, 3), padding=1, groups=17, layout="NHWC"
     ),
+    "conv/transposed": lambda: nn.conv_transpose2d(data(3, 4, 9), data(3, 5, 3, 3), data(5), 2, 1),
+    "conv/transposed/depthwise": lambda: nn.conv_transpose2d(
+        data(3, 5, 9), data(9, 1, 4, 3), None, 2, groups=9, dilation=(1, 3), layout="NHWC"
+    ),
+}
+
+SAMPLING = {
+    "interpolate/nhwc": lambda: nn.interpolate(
+        data(1, 4, 5, 11), (7, 6), mode="bilinear", layout="NHWC"
+    ),
+    "interpolate/antialias": lambda: nn.interpolate(
+        pixels(1, 5, 9, 37), (4, 11), mode="bicubic", antialias=True
+    ),
+    "grid_sample": lambda: nn.grid_sample(data(1, 3, 5, 7), data(1, 3, 19, 2)),
+    "grid_sample/nhwc": lambda: nn.grid_sample(
+        data(1, 5, 7, 9), data(1, 3, 4, 2), "bicubic", "reflection", layout="NHWC"
+    ),
 }
 
 ATTENTION = {
@@ -163,7 +180,8 @@ FUSED = {
     ),
 }
 
-CALLS = MAPS | ROWS | POOLING | PRODUCTS | QUANTIZED | CONVOLUTION | ATTENTION | IMAGES | FUSED
+CALLS = MAPS | ROWS | POOLING | PRODUCTS | QUANTIZED | CONVOLUTION | SAMPLING
+CALLS |= ATTENTION | IMAGES | FUSED
 
 
 def _product(m, k, n, dtype=xlk.float32):

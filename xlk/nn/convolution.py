@@ -1,4 +1,4 @@
-"""Two-dimensional convolution, as a function and as a layer that keeps its weights.
+"""Convolution, as functions and as a layer that keeps its weights.
 
 Pickles name this module and its class, so neither may move.
 """
@@ -12,26 +12,34 @@ from xlk.dispatch import apply
 from xlk.errors import naming
 from xlk.functions.layer_call import LayerCall, apply_layer
 from xlk.functions.pickling import arguments_of, state_of
+from xlk.layout import is_one_int
 from xlk.nn.layers import ActivationLike, _activation, _storable
-from xlk.plans.conv.planner import plan_convolution
+from xlk.plans.conv.planner import plan_convolution, plan_convolution1d
 from xlk.plans.conv.weights import Filters, plan_pack, plan_unpack
 from xlk.plans.gemm.linear import check_bias
-from xlk.plans.window import PaddingLike, PairLike, as_size, as_window, check_layout
+from xlk.plans.window import (
+    DenseLayout,
+    PaddingLike,
+    PairLike,
+    as_size,
+    as_window,
+    check_dense_layout,
+)
 from xlk.tensor import Tensor
 from xlk.transfers import TensorLike, as_tensor
 
-__all__ = ["Conv2d", "conv2d"]
+__all__ = ["Conv2d", "conv1d", "conv2d"]
 
 
 def _filters(
-    weight: Tensor,
+    shape: tuple[int, ...],
     stride: PairLike,
     padding: PaddingLike,
     dilation: PairLike,
     groups: int,
     layout: str,
 ) -> Filters:
-    shape, groups = weight.shape, as_size("groups", groups)
+    groups = as_size("groups", groups)
     if len(shape) != 4 or 0 in shape[2:]:
         raise ValueError(
             f"weight must be 4-d, [out, in / groups, height, width], with at least one tap, "
@@ -45,7 +53,7 @@ def _filters(
     if stride is None:  # a pooling window would take that to mean its own size
         raise TypeError("stride takes integers, not None")
     window = as_window(shape[2:], stride, padding, dilation)
-    return Filters(shape, groups, window, check_layout(layout, ("NCHW", "NHWC")))
+    return Filters(shape, groups, window, check_dense_layout(layout))
 
 
 def conv2d(
@@ -66,8 +74,47 @@ def conv2d(
     with naming("conv2d"):
         if type(weight) is not Tensor:
             x, weight = transfers.as_tensors(x, weight, out=out)
-        filters = _filters(weight, stride, padding, dilation, groups, layout)
+        filters = _filters(weight.shape, stride, padding, dilation, groups, layout)
     return apply("conv2d", plan_convolution, (x, bias, None, weight), (None, filters, False), out)
+
+
+def _along_a_row(name: str, value: Any, most: int = 1) -> tuple[Any, ...]:
+    given = (value,) if value is None or is_one_int(value) else tuple(value)
+    if not 1 <= len(given) <= most:
+        raise ValueError(f"{name} is an int{' or (left, right)' * (most > 1)}, not {value!r}")
+    return given
+
+
+def conv1d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike = None,
+    stride: PairLike = 1,
+    padding: PaddingLike = 0,
+    dilation: PairLike = 1,
+    groups: int = 1,
+    *,
+    layout: DenseLayout = "NCHW",
+    out: Tensor | None = None,
+) -> Tensor:
+    """`conv2d` without a height: `x` is `[batch, in, length]`, or `[batch, length, in]` with
+    `layout="NHWC"`, and `weight` is `[out, in / groups, width]`."""
+    with naming("conv1d"):
+        if type(weight) is not Tensor:
+            x, weight = transfers.as_tensors(x, weight, out=out)
+        if weight.ndim != 3 or not weight.shape[2]:
+            raise ValueError(
+                f"weight must be 3-d, [out, in / groups, width], with at least one tap, "
+                f"not of shape {weight.shape}"
+            )
+        if not isinstance(padding, str):
+            sides = _along_a_row("padding", padding, most=2)
+            padding = (0, 0, sides[0], sides[-1])
+        stride = (1, *_along_a_row("stride", stride))
+        dilation = (1, *_along_a_row("dilation", dilation))
+        shape = (*weight.shape[:2], 1, weight.shape[2])
+        filters = _filters(shape, stride, padding, dilation, groups, layout)
+    return apply("conv1d", plan_convolution1d, (x, bias, None, weight), (filters,), out)
 
 
 class Conv2d:
@@ -92,7 +139,7 @@ class Conv2d:
         with naming("Conv2d"):
             device = transfers.common_device(weight, bias)
             weight = as_tensor(weight, device)
-            self._filters = _filters(weight, stride, padding, dilation, groups, layout)
+            self._filters = _filters(weight.shape, stride, padding, dilation, groups, layout)
             if bias is not None:
                 given = as_tensor(bias, device)
                 check_bias(given.shape, self.out_channels)

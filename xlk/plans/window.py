@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from xlk.codegen.view import View
 from xlk.layout import Shape, ceil_div, is_one_int
@@ -13,6 +13,7 @@ from xlk.layout import Shape, ceil_div, is_one_int
 Pair: TypeAlias = tuple[int, int]
 PairLike: TypeAlias = int | Sequence[int]
 PaddingLike: TypeAlias = int | Sequence[int] | str
+DenseLayout: TypeAlias = Literal["NCHW", "NHWC"]
 
 BLOCKED = "NC1HWC0"
 # The axes of each layout, in the order (batch, [block,] row, column, channel).
@@ -149,6 +150,10 @@ def check_layout(layout: str, allowed: Sequence[str] = tuple(_CHANNELS_LAST)) ->
     if not isinstance(layout, str) or layout not in allowed:
         raise ValueError(f"unknown layout {layout!r}; the layouts are {', '.join(allowed)}")
     return layout
+
+
+def check_dense_layout(layout: str) -> str:
+    return check_layout(layout, ("NCHW", "NHWC"))
 
 
 def layout_rank(layout: str) -> int:

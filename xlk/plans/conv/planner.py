@@ -22,16 +22,46 @@ def plan_convolution(
 ) -> None:
     """The operands are those of `apply_layer`: x, a bias, no multiplier, the weight, and the
     activation's scalars."""
+    _plan(plan, activation, filters, is_packed, has_rows=True)
+
+
+def plan_convolution1d(plan: Plan, filters: Filters) -> None:
+    """x, the weight and the result have no axis of rows. `filters` has one, of height 1."""
+    shape = plan.tensor(0).shape
+    if len(shape) not in (2, 3):
+        raise ValueError(f"x has 3 dimensions, or 2 without the batch, but the shape is {shape}")
+    _plan(plan, None, filters, False, has_rows=False)
+
+
+def _plan(
+    plan: Plan,
+    activation: FusedActivation | None,
+    filters: Filters,
+    is_packed: bool,
+    *,
+    has_rows: bool,
+) -> None:
     x, bias, weight = plan.tensor(0), plan.optional(1), plan.tensor(3)
     layout, features = filters.layout, filters.shape[0]
-    size = image_size(x.shape, layout)
-    channel_axis = x.ndim - (1 if layout == "NHWC" else 3)
-    _check_channels(x.shape, x.shape[channel_axis], filters)
+    row_axis = x.ndim - (2 if layout == "NHWC" else 1)  # where one would go
+
+    def as_image(view: View) -> View:
+        return view if has_rows else split_axis(view, row_axis, 1)
+
+    size = image_size(as_image(x).shape, layout)
+    channel_axis = x.ndim - (1 if layout == "NHWC" else 2 + has_rows)
+    _check_channels(
+        x.shape, x.shape[channel_axis], filters, filters.shape if has_rows else weight.shape
+    )
     if bias is not None:
         check_bias(bias.shape, features)
     rows, columns = filters.window.axes(*size)
-    shape = with_image_size(x.shape, layout, rows.outputs, columns.outputs)
-    shape = (*shape[:channel_axis], features, *shape[channel_axis + 1 :])
+    shape = (*x.shape[:channel_axis], features, *x.shape[channel_axis + 1 :])
+    if has_rows:
+        shape = with_image_size(shape, layout, rows.outputs, columns.outputs)
+    else:
+        shape = (*shape[:row_axis], columns.outputs, *shape[row_axis + 1 :])
+        weight = split_axis(weight, 2, 1)
 
     dtype = result_dtype(x.dtype, weight.dtype, bias.dtype if bias else None)
     if not dtypes.is_float(dtype):
@@ -42,7 +72,7 @@ def plan_convolution(
     expression, operands = store_expression(dtype, bias, activation, scalars)
 
     def arranged(view: View) -> View:
-        return split_axis(channels_last(view, layout), 3, filters.groups)
+        return split_axis(channels_last(as_image(view), layout), 3, filters.groups)
 
     method = filters.method(plan.target)
     given = plan.outs[0] if plan.outs and plan.outs[0].shape == shape else None
@@ -72,14 +102,16 @@ def plan_convolution(
         dense.emit(plan, problem, weight)
 
 
-def _check_channels(shape: Sequence[int], channels: int, filters: Filters) -> None:
+def _check_channels(
+    shape: Sequence[int], channels: int, filters: Filters, weight: Sequence[int]
+) -> None:
     groups, each = filters.groups, filters.shape[1]
     has = f"the {filters.layout} input {shape} has {channels} channels"
     if channels % groups:
         raise ValueError(f"{has}, which do not divide into {groups} groups")
     if channels != groups * each:
         split = f" ({groups} groups of {each})" if groups > 1 else ""
-        raise ValueError(f"{has}, but the weight {filters.shape} takes {groups * each}{split}")
+        raise ValueError(f"{has}, but the weight {weight} takes {groups * each}{split}")
 
 
 def _usable(plan: Plan, filters: Filters, packing: Packing, weight: View) -> View:
