@@ -28,6 +28,7 @@ SECTIONS = {
     "xlk.quant": "Quantized weights",
     "xlk.nn": "xlk.nn",
     "xlk.image": "xlk.image",
+    "xlk.models": "Models",
     "xlk.tracing": "Fusion and streams",
     "xlk.streaming": "Fusion and streams",
     "xlk.functions.custom": "Your own kernels",

@@ -47,6 +47,7 @@ from xlk.functions.interop import *
 from xlk.functions.products import *
 from xlk.functions.reductions import *
 from xlk.functions.views import *
+from xlk.models import load_model
 from xlk.quant import *
 from xlk.runtime.device import Device
 from xlk.runtime.op_cache import cache_info, clear_cache
@@ -76,7 +77,7 @@ __all__ = [
     "CompileError", "Device", "DeviceError", "Error", "ModelError", "OutOfMemoryError", "Tensor",
     "bfloat16", "bool", "cache_info", "clear_cache", "devices", "e", "float8_e4m3fn", "float16",
     "float32", "float64", "get_device", "image", "inf", "int8", "int16", "int32", "int64", "jit",
-    "memory_info", "nan", "newaxis", "nn", "no_compile", "pi", "profile", "random",
+    "load_model", "memory_info", "nan", "newaxis", "nn", "no_compile", "pi", "profile", "random",
     "release_memory", "set_default_device", "stream", "synchronize", "uint8", "uint16", "uint32",
     "uint64", "use_device",
 ]  # fmt: skip

@@ -6,8 +6,8 @@ opsets and other formats, and nothing after it needs to know where a graph came 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -39,9 +39,36 @@ class Node:
 @dataclass(frozen=True)
 class Graph:
     """Each value is made once: as an input, a constant or an output of a node. A node comes after
-    those that make its inputs."""
+    those that make its inputs.
+
+    A branch reads nothing from outside itself: its inputs are the operands of its `If` that follow
+    the condition.
+    """
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     nodes: tuple[Node, ...]
     constants: Mapping[str, np.ndarray[Any, Any]]
+
+
+_BRANCHES = ("then_branch", "else_branch")
+
+
+def branches(node: Node) -> list[Graph]:
+    return [node.attributes[name] for name in _BRANCHES] if node.op == "If" else []
+
+
+def with_branches(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
+    """The graph with `change(branch)` in the place of each branch of its own nodes."""
+
+    def changed(node: Node) -> Node:
+        return replace(node, attributes={x: change(node.attributes[x]) for x in _BRANCHES})
+
+    return replace(graph, nodes=tuple(changed(x) if x.op == "If" else x for x in graph.nodes))
+
+
+def describe(node: Node) -> str:
+    """A node as messages name it. Many files leave their nodes unnamed."""
+    if node.name or not node.outputs:
+        return f"{node.op} node {node.name!r}"
+    return f"{node.op} node that makes {node.outputs[0]!r}"

@@ -1,0 +1,104 @@
+"""The table of ops. An op is a function whose positional parameters are the node's operands, and
+whose keyword-only parameters are its attributes. A node with any other attribute is refused.
+
+    @op("Softmax")
+    def softmax(x: Tensor, *, axis: int = -1) -> Tensor: ...
+
+An operand that the node leaves out is None. The function returns one value or a sequence of them,
+and raises `ModelError` for a case that it does not support. If it has the parameter `outputs`, that
+says for each of the node's outputs whether it is wanted.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import numpy as np
+
+import xlk
+from xlk.tensor import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
+# A Tensor or, in an op that folds, a NumPy array.
+Array: TypeAlias = Any
+Role: TypeAlias = Literal["data", "host", "packs", "measures"]
+
+
+@dataclass(frozen=True)
+class Op:
+    """`op` describes the fields."""
+
+    function: Callable[..., Any]
+    host: Collection[str]
+    packs: Collection[str]
+    measures: Collection[str]
+    folds: bool
+    pointwise: bool
+    internal: bool
+
+    @cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.function).parameters.values())
+
+    @cached_property
+    def operands(self) -> list[inspect.Parameter]:
+        return [p for p in self._parameters if p.kind <= p.VAR_POSITIONAL]
+
+    @cached_property
+    def attributes(self) -> dict[str, inspect.Parameter]:
+        return {p.name: p for p in self._parameters if p.kind == p.KEYWORD_ONLY}
+
+    def role(self, index: int) -> Role:
+        name = self.operands[min(index, len(self.operands) - 1)].name
+        if name in self.host:
+            return "host"
+        return "packs" if name in self.packs else "measures" if name in self.measures else "data"
+
+
+OPS: dict[str, Op] = {}
+
+
+def op(
+    *names: str,
+    host: Collection[str] = (),
+    packs: Collection[str] = (),
+    measures: Collection[str] = (),
+    folds: bool = False,
+    pointwise: bool = False,
+    internal: bool = False,
+) -> Callable[[F], F]:
+    """Enters a function into the table. Its operands arrive as Tensors, except these:
+
+    | Argument | The operands that it names |
+    |---|---|
+    | `host` | Are NumPy arrays. An input of the model that one depends on chooses the plan |
+    | `packs` | Are each a `Constant` if they are known when planning, and otherwise a Tensor |
+    | `measures` | Give only their `shape` and `dtype` |
+
+    An op that `folds` is given NumPy arrays for all its operands when all are known. One that is
+    `pointwise` broadcasts its operands as NumPy does and ignores their axes' meaning: it may be
+    given them in another order of axes, and as NumPy scalars. Only readers and passes make nodes of
+    an `internal` op.
+    """
+
+    def enter(function: F) -> F:
+        for name in names:
+            assert name not in OPS, name
+            OPS[name] = Op(function, host, packs, measures, folds, pointwise, internal)
+        return function
+
+    return enter
+
+
+def namespace(*operands: Any) -> ModuleType:
+    """`xlk`, or `numpy` while an op folds. The two have the same names."""
+    return xlk if any(isinstance(x, Tensor) for x in operands) else np
+
+
+def ints(array: Any) -> tuple[int, ...]:
+    return tuple(int(n) for n in np.ravel(array))
