@@ -25,7 +25,8 @@ _STANDARD = ("", "ai.onnx")
 # The attributes that hold the number of a dtype.
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "precision", "softmax_precision")
 # What only the passes may give a node.
-_PRIVATE_ATTRIBUTES = ("activation", "transposed", "flattens")
+_PRIVATE_ATTRIBUTES = ("activation", "flattens")
+_MOST_OPERANDS = {"Conv": 3, "MatMul": 2}
 
 
 def read(data: bytes, folder: Path | None) -> Graph:
@@ -108,7 +109,7 @@ class _Reader:
         except (ValueError, TypeError) as error:
             raise ModelError(f"{describe(node)}: {error}") from None
         private = attributes.keys() & _PRIVATE_ATTRIBUTES if proto.domain in _STANDARD else None
-        if private or (node.op == "MatMul" and len(inputs) > 2):
+        if private or len(inputs) > _MOST_OPERANDS.get(node.op, len(inputs)):
             raise ModelError(f"{describe(node)}: it has operands or attributes that ONNX does not")
         return replace(node, attributes=attributes)
 

@@ -12,7 +12,8 @@ import xlk
 from xlk import nn
 from xlk.models.constants import Constant, as_tensor, upload
 from xlk.models.ops.elementwise import converted
-from xlk.models.ops.table import OPS, op
+from xlk.models.ops.shapes import pad, pad_widths
+from xlk.models.ops.table import OPS, ints, op
 from xlk.models.ops.windows import as_images, from_images, geometry
 from xlk.tensor import Tensor
 from xlk.transfers import HostArray
@@ -37,11 +38,13 @@ def _weight_of(layer: nn.Conv2d | nn.Linear) -> HostArray:
     return weight.numpy()
 
 
-@op("Conv", packs=["weight", "bias"])
+@op("Conv", packs=["weight", "bias"], host=["margins", "margin_axes"])
 def convolution(
     x: Tensor,
     weight: Tensor | Constant,
     bias: Tensor | Constant | None = None,
+    margins: HostArray | None = None,
+    margin_axes: HostArray | None = None,
     *,
     auto_pad: str = "NOTSET",
     dilations: Sequence[int] | None = None,
@@ -51,10 +54,16 @@ def convolution(
     strides: Sequence[int] | None = None,
     activation: Activation | None = None,
 ) -> Tensor:
-    window = geometry(x.shape, weight.shape[2:], strides, dilations, pads, auto_pad)
+    """The passes add the activation, and the margins, which are the operands of a Pad before it."""
+    widths = [(0, 0)] * x.ndim if margins is None else pad_widths(margins, margin_axes, x.ndim)
+    if margins is not None and (np.any(widths[:2]) or np.min(widths) < 0):
+        x, widths = pad(x, margins, None, margin_axes), [(0, 0)] * x.ndim
+    padded = [n + sum(sides) for n, sides in zip(x.shape, widths, strict=True)]
+    window = geometry(padded, weight.shape[2:], strides, dilations, pads, auto_pad)
     shape, activate = (*weight.shape[:2], *window.kernel), _function(activation)
+    sides = np.add(window.padding, np.ravel([(0, 0), *widths[2:]][-2:]))
     # "same" suits every size of input, so one layer serves all the plans.
-    padding = "same" if auto_pad == "SAME_UPPER" else window.padding
+    padding = "same" if auto_pad == "SAME_UPPER" and not np.any(widths) else ints(sides)
     settings = (window.stride, padding, window.dilation, group)
     if isinstance(weight, Tensor) or isinstance(bias, Tensor):
         plain, offsets = as_tensor(weight).reshape(shape), None if bias is None else as_tensor(bias)
@@ -76,27 +85,22 @@ def matmul(
     bias: Constant | None = None,
     *,
     activation: Activation | None = None,
-    transposed: bool = False,
 ) -> Tensor:
-    """The passes add the bias, the activation and `transposed`, which says that b is `[N, K]`."""
-    activate = _function(activation)
+    """The passes add the bias and the activation, if b is a constant matrix."""
     if isinstance(b, Tensor) or b.ndim != 2:
         return xlk.matmul(a, as_tensor(b))
 
     def pack(array: HostArray) -> nn.Linear:
-        plain = upload(array if transposed else array.T, a.device)
-        return nn.Linear(plain, bias and bias.host(), activation=activate)
+        plain = upload(array.T, a.device)
+        return nn.Linear(plain, bias and bias.host(), activation=_function(activation))
 
-    def unpack(layer: nn.Linear) -> HostArray:
-        return _weight_of(layer) if transposed else _weight_of(layer).T
-
-    return b.packed(("MatMul", bias, transposed, activation), pack, unpack)(a)
+    return b.packed(("MatMul", bias, activation), pack, lambda layer: _weight_of(layer).T)(a)
 
 
-@op("Gemm", packs=["b"])
+@op("Gemm")
 def gemm(
     a: Tensor,
-    b: Tensor | Constant,
+    b: Tensor,
     c: Tensor | None = None,
     *,
     alpha: float = 1.0,
@@ -104,9 +108,8 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
-    if isinstance(b, Tensor) and transB:
-        b = b.T
-    y = matmul(a.T if transA else a, b, transposed=bool(transB))
+    """With constant weights, a pass has made this a MatMul."""
+    y = xlk.matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
     y = y if alpha == 1 else y * alpha
     if c is not None and beta:
         y = y + (c if beta == 1 else c * beta)

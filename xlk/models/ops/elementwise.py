@@ -10,9 +10,13 @@ import numpy as np
 
 import xlk
 from xlk import dtypes, nn
+from xlk.codegen import ctype
+from xlk.codegen import expression as ex
+from xlk.dispatch import apply
 from xlk.dtypes import DType
 from xlk.errors import ModelError
 from xlk.models.ops.table import Array, namespace, op
+from xlk.plans.elementwise import plan_map
 from xlk.tensor import Tensor
 
 # The op, and its function in both xlk and NumPy.
@@ -129,6 +133,20 @@ def cast(x: Array, *, to: DType, saturate: int = 1, round_mode: str = "up") -> A
 @op("CastLike", measures=["like"], folds=True)
 def cast_like(x: Array, like: Any, *, saturate: int = 1, round_mode: str = "up") -> Array:
     return cast(x, to=like.dtype, saturate=saturate)
+
+
+def _with_bits(dtype: DType, x: ex.Expression) -> ex.Expression:
+    bits = f"as_{ctype.storage_type(dtype)}({ctype.encode('{0}', x.dtype)})"
+    return ex.Node(ctype.decode(bits, dtype), (x,), dtype, exact=True)
+
+
+@op("BitCast", folds=True, pointwise=True)
+def bit_cast(x: Array, *, to: DType) -> Array:
+    if to.itemsize != x.dtype.itemsize:
+        raise ModelError(f"{x.dtype} and {to} differ in width")
+    if not isinstance(x, Tensor):
+        return x.view(to)
+    return x != 0 if to == dtypes.bool_ else apply("bit_cast", plan_map, (x,), (_with_bits, to))
 
 
 @op("LeakyRelu", pointwise=True)

@@ -7,10 +7,11 @@ costs nothing, and an op keeps that order by working on the view whose axes are 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import xlk
+from xlk.layout import normalize_axis
 from xlk.tensor import Tensor
 
 
@@ -49,6 +50,13 @@ def pointwise(function: Callable[..., Tensor], *operands: Any) -> Tensor:
     order = memory_order(*(x for x in padded if isinstance(x, Tensor)))
     result = function(*(x.transpose(order) if isinstance(x, Tensor) else x for x in padded))
     return restored(result, order)  # type: ignore[no-any-return]
+
+
+def along_axes(function: Callable[[Any, tuple[int, ...]], Any], x: Any, axes: Iterable[int]) -> Any:
+    """`function(x, axes)`, for a function that keeps the rank and treats other axes alike."""
+    order = memory_order(x)
+    places = sorted(order.index(normalize_axis(axis, x.ndim)) for axis in axes)
+    return restored(function(x.transpose(order), tuple(places)), order)
 
 
 def reshaped(x: Any, shape: tuple[int, ...]) -> Any:

@@ -144,9 +144,11 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Array:
-    widths = pad_widths(pads, axes, x.ndim)
-    kept = (slice(max(-a, 0), max(n + b, 0)) for n, (a, b) in zip(x.shape, widths, strict=True))
-    x, widths = x[(*kept, ...)], [(max(a, 0), max(b, 0)) for a, b in widths]
+    sides = list(zip(x.shape, pad_widths(pads, axes, x.ndim), strict=True))
+    kept = (slice(max(-a, 0), max(n + b, 0)) for n, (a, b) in sides)
+    # Cutting more than there is eats into the padding of the other side.
+    widths = [(max(a + min(n + b, 0), 0), max(b + min(n + a, 0), 0)) for n, (a, b) in sides]
+    x = x[(*kept, ...)]
     if not any(map(any, widths)):
         return x
     if not isinstance(x, Tensor):

@@ -1,0 +1,173 @@
+"""Pools with windows of one, two or three axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import xlk
+from xlk import dtypes, nn
+from xlk.errors import ModelError
+from xlk.models.constants import upload
+from xlk.models.ops.elementwise import converted
+from xlk.models.ops.layout import pointwise
+from xlk.models.ops.table import Array, ints, op
+from xlk.models.ops.windows import Geometry, as_images, from_images, geometry
+from xlk.plans.window import Axis, as_window
+from xlk.tensor import Tensor
+from xlk.transfers import HostArray
+
+Ints = Sequence[int] | None
+
+
+def _pooled(
+    pool: Callable[[Tensor, Geometry], Tensor], x: Tensor, auto_pad: str, *settings: Any
+) -> Tensor:
+    """`settings` are the kernel, strides, dilations and pads. `pool` works on NHWC images."""
+    if x.ndim != 5:
+        kernel, strides, dilations, pads = settings
+        window = geometry(x.shape, kernel, strides, dilations, pads, auto_pad)
+        return from_images(pool(as_images(x), window), x.ndim)
+
+    def part(axes: Sequence[int]) -> list[Any]:
+        return [s and [n for i, n in enumerate(s) if i % 3 in axes] for s in settings]
+
+    # A 3-d window is a 2-d one in each plane, and then a 1-d one through the planes.
+    batch, channels, depth, *size = x.shape
+    planes = _pooled(pool, x.reshape(batch, channels * depth, *size), auto_pad, *part((1, 2)))
+    size = list(planes.shape[2:])
+    lines = xlk.moveaxis(planes.reshape(batch, channels, depth, *size), 2, -1)
+    y = _pooled(pool, lines.reshape(batch, -1, depth), auto_pad, *part((0,)))
+    return xlk.moveaxis(y.reshape(batch, channels, *size, -1), -1, 2)
+
+
+@op("MaxPool")
+def max_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    storage_order: int = 0,
+    strides: Ints = None,
+    outputs: Sequence[bool],
+) -> Array:
+    def pool(images: Tensor, window: Geometry, return_indices: Any = False) -> Any:
+        return nn.max_pool2d(
+            images, window.kernel, window.stride, window.padding, dilation=window.dilation,
+            ceil_mode=_rounds_up(ceil_mode, auto_pad), return_indices=return_indices, layout="NHWC",
+        )  # fmt: skip
+
+    settings = (kernel_shape, strides, dilations, pads)
+    if not any(outputs[1:]):
+        return _pooled(pool, x, auto_pad, *settings)
+    y, places = pool(images := as_images(x), geometry(x.shape, *settings, auto_pad), True)
+    batch, height, width, channels = images.shape
+    if storage_order:
+        places = places % width * height + places // width
+    planes = xlk.arange(batch * channels, device=x.device).reshape(batch, 1, 1, channels)
+    return from_images(y, x.ndim), from_images(places + planes * (height * width), x.ndim)
+
+
+def _rounds_up(ceil_mode: int, auto_pad: str) -> bool:
+    return bool(ceil_mode) and not auto_pad.startswith("SAME")
+
+
+@op("AveragePool")
+def average_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    rounds_up, counts_pad = _rounds_up(ceil_mode, auto_pad), bool(count_include_pad)
+
+    def pool(images: Tensor, window: Geometry) -> Array:
+        if max(window.dilation) == 1:
+            return nn.avg_pool2d(
+                images, window.kernel, window.stride, window.padding, ceil_mode=rounds_up,
+                count_include_pad=counts_pad, layout="NHWC",
+            )  # fmt: skip
+        rows, columns = _axes(images, window, rounds_up)
+        counts = np.outer(_taps(rows, counts_pad), _taps(columns, counts_pad))[..., None]
+        return converted(_sums(images, rows, columns) / upload(counts, x.device), x.dtype)
+
+    return _pooled(pool, x, auto_pad, kernel_shape, strides, dilations, pads)
+
+
+@op("LpPool")
+def lp_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    p: int = 2,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    def pool(images: Tensor, window: Geometry) -> Tensor:
+        return _sums(images, *_axes(images, window, _rounds_up(ceil_mode, auto_pad)))
+
+    powers = pointwise(lambda y: abs(converted(y, dtypes.compute_dtype(x.dtype))) ** p, x)
+    sums = _pooled(pool, powers, auto_pad, kernel_shape, strides, dilations, pads)
+    return pointwise(lambda y: converted(y ** (1 / p), x.dtype), sums)
+
+
+def _axes(images: Tensor, window: Geometry, rounds_up: bool) -> tuple[Axis, Axis]:
+    checked = as_window(window.kernel, window.stride, window.padding, window.dilation, rounds_up)
+    return checked.axes(*images.shape[1:3])
+
+
+def _taps(axis: Axis, counts_pad: bool) -> HostArray:
+    """How many taps of each window count."""
+    starts = np.arange(axis.outputs) * axis.stride - axis.before
+    places = starts[:, None] + np.arange(axis.kernel) * axis.dilation
+    low, high = (-axis.before, axis.size + axis.after) if counts_pad else (0, axis.size)
+    return np.asarray(((low <= places) & (places < high)).sum(1), np.int32)
+
+
+def _sums(images: Tensor, rows: Axis, columns: Axis) -> Tensor:
+    """The sum of each window, as a depthwise convolution with ones."""
+    channels, padding = images.shape[-1], []
+    for axis in (rows, columns):
+        reach = (axis.outputs - 1) * axis.stride + axis.span - axis.before
+        padding += [axis.before, max(reach - axis.size, 0)]
+    ones = upload(np.ones((channels, 1, rows.kernel, columns.kernel), np.float32), images.device)
+    steps, gaps = (rows.stride, columns.stride), (rows.dilation, columns.dilation)
+    return nn.conv2d(images, ones, None, steps, padding, gaps, channels, layout="NHWC")
+
+
+@op("MaxUnpool", host=["output_shape"])
+def max_unpool(
+    x: Tensor,
+    places: Tensor,
+    output_shape: HostArray | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    rank = len(kernel_shape)
+    pads, strides = pads or (0,) * 2 * rank, strides or (1,) * rank
+    axes = zip(x.shape[2:], kernel_shape, strides, pads[:rank], pads[rank:], strict=True)
+    shape = (*x.shape[:2], *((n - 1) * step + taps - a - b for n, taps, step, a, b in axes))
+    if output_shape is not None and ints(output_shape) != shape:
+        # ONNX Runtime and ONNX's own reference disagree on what the indices then count.
+        raise ModelError(
+            f"an output_shape other than the {shape} that the window gives is not supported"
+        )
+    y = xlk.zeros(math.prod(shape), x.dtype, device=x.device)
+    y[places] = x
+    return y.reshape(shape)
