@@ -210,7 +210,7 @@ def _emit_sums(
         walk=walk,
         taps=kernel.input("taps", taps, dtype),
         w=weight and kernel.input("w", weight, dtype),
-        out=kernel.output("out", out, dtype, epilogue=epilogue, fixed=walk.fixed(out)),
+        out=kernel.output("out", out, dtype, epilogue=epilogue),
         rows=_axis("row", filters.rows),
         columns=_axis("column", filters.columns),
     )

@@ -13,7 +13,7 @@ from xlk.codegen.view import View
 from xlk.layout import Shape, merge_axes
 from xlk.plans.elementwise import emit_copy
 from xlk.plans.plan import Plan
-from xlk.plans.sampling.walk import Walk
+from xlk.plans.sampling.walk import FEW_CHANNELS, Walk
 
 _MAX_UNROLLED = 4  # taps along one axis
 
@@ -55,7 +55,7 @@ def plan_resample(plan: Plan, axes: Shape, ragged: tuple[bool, ...]) -> None:
         return
     mixes = any(table.weights for table in tables)
     between = dtypes.compute_dtype(dtypes.to_float(x.dtype)) if mixes else x.dtype
-    passes = _passes(tables, out)
+    passes = _passes(plan, tables, x, out)
     for step in passes[:-1]:
         # Scratch lies as the result does, so that channels that are last stay last.
         order = sorted(range(x.ndim), key=lambda axis: -abs(out.strides[axis]))
@@ -72,9 +72,16 @@ def _resized(shape: Shape, tables: list[_Table]) -> Shape:
     return tuple(outputs.get(axis, extent) for axis, extent in enumerate(shape))
 
 
-def _passes(tables: list[_Table], out: View) -> list[list[_Table]]:
+def _passes(plan: Plan, tables: list[_Table], x: View, out: View) -> list[list[_Table]]:
     """Axes with many taps go alone, and first, as they shrink the data. The rest go in pairs."""
     tables = sorted(tables, key=lambda table: -abs(out.strides[table.axis]))
+    *others, innermost = tables
+    is_scalar = abs(out.strides[innermost.axis]) <= FEW_CHANNELS
+    if is_scalar and plan.target.schedule == "cpu" and any(table.weights for table in tables):
+        # This axis alone cannot use vectors, so it goes when the rows are fewest.
+        shrinking = [each for each in others if out.shape[each.axis] < x.shape[each.axis]]
+        growing = [each for each in others if each not in shrinking]
+        return [[table] for table in (*shrinking, innermost, *growing)]
     short = [table for table in tables if table.is_unrolled]
     pairs = [short[max(0, end - 2) : end] for end in range(len(short), 0, -2)]
     return [[table] for table in tables if not table.is_unrolled] + pairs[::-1]
@@ -114,7 +121,7 @@ def _emit_pass(plan: Plan, x: View, out: View, tables: list[_Table]) -> None:
         "sampling/resample.cl.j2",
         walk=walk,
         x=kernel.input("x", x, dtype),
-        out=kernel.output("out", out, dtype, epilogue=epilogue, fixed=walk.fixed(out)),
+        out=kernel.output("out", out, dtype, epilogue=epilogue),
         tables=[table.hooks(kernel, *name) for table, name in zip(tables, names, strict=True)],
     )
     walk.launch(body)

@@ -1,9 +1,11 @@
 """How a kernel walks a result whose channels share the work of finding their pixel's taps.
 
-| The result's channels | On a CPU | On a GPU |
+| The result's channels | A CPU's loop takes | A GPU's work-item takes |
 |---|---|---|
-| More than 4, side by side | Vectors lie across the channels | A work-item is one element |
-| Few, or each in a plane | Vectors lie along a row, in up to 4 channels | It is up to 4 channels |
+| More than 4, side by side | A vector of channels | One element |
+| Few, or each in a plane | Up to 4 channels, one by one | Up to 4 channels |
+
+Vectors along a row would need gathers, which measured slower than scalar loads.
 """
 
 from __future__ import annotations
@@ -13,10 +15,10 @@ import math
 from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
-from xlk.layout import ceil_div, round_up
+from xlk.layout import ceil_div
 from xlk.plans.gemm.product import power_below
 
-_FEW_CHANNELS = 4
+FEW_CHANNELS = 4
 _MIN_ITEM = 8192  # fewer elements than this do not repay waking another core
 _ITEMS_PER_CORE = 32
 
@@ -30,11 +32,11 @@ class Walk:
         *outer, columns, channels = out.shape
         on_cpu = kernel.target.schedule == "cpu"
         side_by_side = columns == 1 or abs(out.strides[-1]) < abs(out.strides[-2])
-        self.across_channels = side_by_side and channels > _FEW_CHANNELS
-        self.lanes = kernel.target.lanes(dtype)
-        self.width = power_below(channels, self.lanes) if self.across_channels and on_cpu else 1
-        self.unrolled = 1 if self.across_channels else min(channels, _FEW_CHANNELS)
-        self.has_blocks = not self.across_channels and channels > _FEW_CHANNELS
+        self.across_channels = side_by_side and channels > FEW_CHANNELS
+        lanes = kernel.target.lanes(dtype)
+        self.width = power_below(channels, lanes) if self.across_channels and on_cpu else 1
+        self.unrolled = 1 if self.across_channels else min(channels, FEW_CHANNELS)
+        self.has_blocks = not self.across_channels and channels > FEW_CHANNELS
         self.outer = [f"outer{axis}" for axis in range(len(outer))]
         kernel.size("columns", columns)
         kernel.size("channels", channels)
@@ -43,13 +45,9 @@ class Walk:
         self.coordinates, extents = [*self.outer], outer
         if self.has_blocks:
             self.coordinates.insert(-1, "block")
-            extents.insert(-1, ceil_div(channels, _FEW_CHANNELS))
+            extents.insert(-1, ceil_div(channels, FEW_CHANNELS))
         self.extents = list(map(kernel.size, (f"n_{x}" for x in self.coordinates), extents))
         self._rows = math.prod(extents)
-
-    def fixed(self, view: View) -> list[int]:
-        """The axes whose strides enter the source, so that the compiler sees the interleaving."""
-        return [axis for axis in (-2, -1) if view.strides[axis] == self.unrolled]
 
     def launch(self, body: str) -> None:
         kernel, (columns, channels) = self._kernel, self._out.shape[-2:]
@@ -61,7 +59,7 @@ class Walk:
             return
         most = _ITEMS_PER_CORE * kernel.target.compute_units
         items = max(1, min(most, self._out.size // _MIN_ITEM))
-        stretch = round_up(ceil_div(columns, ceil_div(items, self._rows)), self.lanes)
+        stretch = ceil_div(columns, ceil_div(items, self._rows))
         kernel.size("stretch", stretch)
         kernel.size("stretches", stretches := ceil_div(columns, stretch))
         kernel.size("steps", steps := self._rows * stretches)
