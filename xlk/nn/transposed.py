@@ -13,6 +13,7 @@ from xlk.layout import is_one_int
 from xlk.nn.layers import ActivationLike, _activation
 from xlk.plans.conv.transposed import WEIGHT_ORDER, Spread, TransposedFilters, plan_transposed
 from xlk.plans.window import DenseLayout, PairLike, as_pair, as_size, check_dense_layout
+from xlk.runtime.device import Device
 from xlk.tensor import Tensor
 from xlk.transfers import TensorLike
 
@@ -105,11 +106,12 @@ class TransposedConvolution:
         *,
         activation: ActivationLike = None,
         layout: DenseLayout = "NCHW",
+        device: Device | None = None,
     ) -> None:
         self._activation = _activation("conv_transpose2d", activation)
         self._settings = stride, dilation, groups, layout
         with naming("conv_transpose2d"):
-            device = transfers.common_device(weight, bias)
+            device = transfers.common_device(weight, bias, device=device)
             if not isinstance(weight, Tensor):
                 weight = transfers.host_array(weight)
             _filters(weight.shape, stride, (0, 0, 0, 0), dilation, groups, layout)
@@ -119,13 +121,13 @@ class TransposedConvolution:
                 packed = dispatch.copy(permute_dims(weight, order))
             else:
                 packed = transfers.upload(weight.transpose(order), device)
-            self._weight = permute_dims(packed, tuple(map(order.index, range(4))))
+            self.weight = permute_dims(packed, tuple(map(order.index, range(4))))
             self._bias = None if bias is None else transfers.as_tensor(bias, device)
 
     def __call__(
         self, x: TensorLike, crop: Sequence[int] = (0, 0, 0, 0), *, out: Tensor | None = None
     ) -> Tensor:
-        weight, (stride, *others) = self._weight, self._settings
+        weight, (stride, *others) = self.weight, self._settings
         filters = _filters(weight.shape, stride, crop, *others)  # type: ignore[arg-type]
         layer = LayerCall(plan_transposed, (weight,), weight.dtype, (filters,))
         return apply_layer("conv_transpose2d", layer, x, self._bias, self._activation, out=out)

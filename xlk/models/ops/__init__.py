@@ -1,13 +1,19 @@
 """The ops of a graph, one module for each family. Importing a module enters its ops in `OPS`."""
 
 from xlk.models.ops import (
+    attention,
     convolution,
+    einsum,
     elementwise,
     indexing,
     normalization,
     pooling,
+    recurrent,
     reductions,
+    resize,
     shapes,
+    spatial,
+    transposed,
 )
 from xlk.models.ops.table import OPS
 
