@@ -1,0 +1,176 @@
+"""Convolutions and matrix products of 8-bit integers, summed exactly by the float kernels.
+
+float32 holds every integer up to 2**24, so a sum of products of integers is exact, in any order, if
+no partial sum can pass that. Nearly every layer's weights are small enough. Those of the others are
+cut into digits, whose products are added up in int32.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import xlk
+from xlk import dtypes, nn
+from xlk.dispatch import apply
+from xlk.errors import ModelError
+from xlk.models.constants import Constant, as_tensor, upload
+from xlk.models.ops.convolution import _weight_of
+from xlk.models.ops.elementwise import converted
+from xlk.models.ops.quantization import Parameter, along, elementwise, known
+from xlk.models.ops.table import Array, namespace
+from xlk.models.ops.windows import Geometry, as_images, from_images
+from xlk.nn.convolution import _filters
+from xlk.plans.conv.planner import plan_convolution
+from xlk.plans.conv.weights import Filters, Method, plan_pack, plan_unpack
+from xlk.plans.plan import Plan
+from xlk.target import Target
+from xlk.tensor import Tensor
+from xlk.transfers import HostArray
+
+# The inputs span 255 levels that include 0. So a partial sum is at most 255 times the total of an
+# output's positive weights, or of its negative ones, whichever is more.
+_MAX_TOTAL = 2**24 // 255
+
+
+class _Digit(NamedTuple):
+    place: int  # its value, a power of two
+    weights: Any
+
+
+def _centred(x: Array, zero: Array, dtype: dtypes.DType) -> Array:
+    def subtract(x: Array, zero: Array) -> Array:
+        return converted(x, dtype) if zero is None else converted(x, dtype) - converted(zero, dtype)
+
+    for operand in (x,) if zero is None else (x, zero):
+        if operand.dtype != x.dtype or x.dtype not in (dtypes.int8, dtypes.uint8):
+            raise ModelError(f"{operand.dtype} is not supported here, only int8 and uint8")
+    return elementwise(subtract, x, zero)
+
+
+def _digits(weights: Array) -> list[_Digit]:
+    """Splits centred int32 weights, whose first axis is the outputs', into the fewest digits."""
+    xp, depth = namespace(weights), weights.size // max(len(weights), 1)
+
+    def is_exact(digit: Array, bits: int) -> bool:
+        if depth * (2**bits - 1) <= _MAX_TOTAL or isinstance(digit, Tensor):
+            return bool(depth * (2**bits - 1) <= _MAX_TOTAL)
+        rows = digit.reshape(len(digit), depth)
+        return all((sign * rows).clip(0).sum(axis=1).max() <= _MAX_TOTAL for sign in (1, -1))
+
+    def digit(shift: int, bits: int) -> Array:
+        return weights if bits == 8 else xp.sign(weights) * (abs(weights) >> shift & 2**bits - 1)
+
+    for bits in (8, 4, 2, 1):
+        digits = {2**shift: digit(shift, bits) for shift in range(0, 8, bits)}
+        if all(is_exact(each, bits) for each in digits.values()):
+            return [_Digit(place, each.astype(dtypes.float32)) for place, each in digits.items()]
+    raise ModelError(f"a sum of {depth:,} products is not supported")
+
+
+def _total(digits: Sequence[_Digit], product: Callable[[Any], Array]) -> Array:
+    """In int32, which wraps."""
+    first, *rest = ((place, product(weights).astype(dtypes.int32)) for place, weights in digits)
+    return sum((part * place for place, part in rest), first[1])
+
+
+def _packed_digits(
+    weights: Constant,
+    zero: Constant | None,
+    key: Any,
+    outputs_first: Callable[[HostArray], HostArray],
+    pack: Callable[[Tensor], Any],
+    unpack: Callable[[Any], HostArray],
+) -> list[_Digit]:
+    """The digits of constant weights, each packed once. `outputs_first` is its own inverse."""
+
+    def offsets(shape: tuple[int, ...]) -> Any:
+        return along(zero and zero.host().ravel(), shape, 0)
+
+    def split(array: HostArray) -> list[_Digit]:
+        array = outputs_first(array)
+        digits = _digits(_centred(array, offsets(array.shape), dtypes.int32))
+        return [_Digit(place, pack(upload(each, weights.device))) for place, each in digits]
+
+    def join(digits: list[_Digit]) -> HostArray:
+        array = _total(digits, unpack)
+        array = array if zero is None else array + offsets(array.shape)
+        return outputs_first(array).astype(weights.dtype)
+
+    return weights.packed((key, zero), split, join)
+
+
+class _WithoutWinograd(Filters):
+    """Winograd's transforms have fractions, so they round."""
+
+    def method(self, target: Target) -> Method:
+        method = super().method(target)
+        return "product" if method == "winograd" else method
+
+
+def _plan_convolution(plan: Plan, filters: Filters, is_packed: bool) -> None:
+    plan_convolution(plan, None, _WithoutWinograd(*filters), is_packed)
+
+
+def _plan_packing(plan: Plan, filters: Filters, unpacks: bool) -> None:
+    (plan_unpack if unpacks else plan_pack)(plan, _WithoutWinograd(*filters))
+
+
+def convolve(
+    x: Tensor, zero: Parameter, w: Parameter, w_zero: Parameter, window: Geometry, groups: int
+) -> Tensor:
+    """The int32 convolution of `x - zero` with `w - w_zero`. Each output may have a `w_zero`."""
+    shape = (*w.shape[:2], *window.kernel)
+    filters = _filters(shape, window.stride, window.padding, window.dilation, groups, "NHWC")
+    is_constant = isinstance(w, Constant) and not isinstance(w_zero, Tensor)
+
+    def pack(plain: Tensor) -> Tensor:
+        return apply("pack", _plan_packing, (plain.reshape(shape),), (filters, False))
+
+    def unpack(packed: Tensor) -> HostArray:
+        return apply("unpack", _plan_packing, (packed,), (filters, True)).numpy().reshape(w.shape)
+
+    if is_constant:
+        key = ("ConvInteger", window.stride, window.dilation, groups)
+        digits = _packed_digits(w, w_zero, key, np.asarray, pack, unpack)
+    else:
+        plain = _centred(as_tensor(w), along(w_zero, w.shape, 0), dtypes.int32)
+        digits = _digits(plain.reshape(shape))
+    if zero is not None and zero.size != 1:
+        raise ModelError("more than one zero point for the input is not supported")
+    images = as_images(_centred(x, along(zero, x.shape, 0), dtypes.float32))
+
+    def product(weights: Tensor) -> Tensor:
+        operands = (images, None, None, weights)
+        return apply("ConvInteger", _plan_convolution, operands, (filters, is_constant))
+
+    return from_images(_total(digits, product), x.ndim)
+
+
+def for_rows(parameter: Parameter) -> Array:
+    """A scale or zero point of a product's first operand. A vector has one for each row."""
+    parameter = for_columns(parameter)
+    return parameter[:, None] if parameter is not None and parameter.ndim == 1 else parameter
+
+
+def for_columns(parameter: Parameter) -> Array:
+    parameter = known(parameter)
+    return parameter.reshape(()) if parameter is not None and parameter.size == 1 else parameter
+
+
+def multiply(
+    a: Tensor, zero: Parameter, b: Parameter, b_zero: Parameter, transposed: bool = False
+) -> Tensor:
+    """The int32 product `(a - zero) @ (b - b_zero)`. If `transposed`, b is `[N, K]`."""
+    if isinstance(b, Constant) and b.ndim == 2 and not isinstance(b_zero, Tensor):
+        order = np.asarray if transposed else np.transpose
+        key = ("MatMulInteger", transposed)
+        digits = _packed_digits(b, b_zero, key, order, nn.Linear, _weight_of)
+        rows = _centred(a, for_rows(zero), dtypes.float32)
+        total: Tensor = _total(digits, lambda layer: layer(rows))
+        return total
+    b = as_tensor(b).T if transposed else as_tensor(b)
+    columns = _centred(b, for_columns(b_zero), dtypes.int32)
+    return xlk.matmul(_centred(a, for_rows(zero), dtypes.int32), columns)
