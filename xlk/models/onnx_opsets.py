@@ -12,7 +12,7 @@ from xlk.errors import ModelError
 from xlk.models.graph import Node, describe
 from xlk.transfers import HostArray
 
-OLDEST_OPSET = 9
+OLDEST_OPSET = 7
 NEWEST_OPSET = 29
 
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod SumSquare".split()

@@ -109,6 +109,8 @@ class _Reader:
         except (ValueError, TypeError) as error:
             raise ModelError(f"{describe(node)}: {error}") from None
         private = attributes.keys() & _PRIVATE_ATTRIBUTES if proto.domain in _STANDARD else None
+        if node.op not in OPS:
+            private = None
         if private or len(inputs) > _MOST_OPERANDS.get(node.op, len(inputs)):
             raise ModelError(f"{describe(node)}: it has operands or attributes that ONNX does not")
         return replace(node, attributes=attributes)
