@@ -58,7 +58,12 @@ class _Reader:
         """`outer` has the constants that a branch can see, and is None for the main graph."""
         if proto.sparse_initializer:
             raise ModelError("sparse weights are not supported")
-        constants = {x.name: onnx_tensors.array(x, self._folder) for x in proto.initializer}
+        # Nothing but DequantizeLinear is sure not to notice that 4-bit integers are held in bytes.
+        exact = {x for n in proto.node if n.op_type != "DequantizeLinear" for x in n.input}
+        constants = {
+            x.name: onnx_tensors.array(x, self._folder, widens=x.name not in exact)
+            for x in proto.initializer
+        }
         for node in proto.node:
             if _op_name(node) == "Constant":
                 name, value = self._constant(node)

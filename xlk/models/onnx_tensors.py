@@ -12,9 +12,14 @@ import onnx
 from xlk import dtypes
 from xlk.dtypes import DType
 from xlk.errors import ModelError
+from xlk.layout import ceil_div
 from xlk.transfers import HostArray
 
 LFS_POINTER = b"version https://git-lfs"
+# ONNX's numbers for uint4, int4, uint2 and int2: the dtype that holds each, and its bits.
+_NARROW_INTEGERS = {
+    21: (dtypes.uint8, 4), 22: (dtypes.int8, 4), 25: (dtypes.uint8, 2), 26: (dtypes.int8, 2),
+}  # fmt: skip
 
 
 def dtype(number: int, what: str) -> DType:
@@ -26,17 +31,21 @@ def dtype(number: int, what: str) -> DType:
         raise ModelError(f"{what} has the dtype {name}, which is not supported") from None
 
 
-def array(proto: Any, folder: Path | None) -> HostArray:
-    """An array that owns its memory, so that it can be released by itself."""
-    what = f"the weight {proto.name!r}"
-    kind, shape = dtype(proto.data_type, what), tuple(proto.dims)
+def array(proto: Any, folder: Path | None, *, widens: bool = False) -> HostArray:
+    """An array that owns its memory, so that it can be released by itself. With `widens`, integers
+    of less than a byte become bytes."""
+    what, shape = f"the weight {proto.name!r}", tuple(proto.dims)
+    narrow = _NARROW_INTEGERS.get(proto.data_type) if widens else None
+    kind, bits = narrow or (kind := dtype(proto.data_type, what), 8 * kind.itemsize)
     if min(shape, default=0) < 0:
         raise ModelError(f"{what} has the shape {shape}")
-    size = math.prod(shape) * kind.itemsize
+    size = ceil_div(math.prod(shape) * bits, 8)
     if proto.data_location == onnx.TensorProto.EXTERNAL:
         data = _external({x.key: x.value for x in proto.external_data}, folder, size, what)
     elif proto.HasField("raw_data"):
         data = proto.raw_data
+    elif narrow:
+        data = np.array(proto.int32_data, np.int32).astype(np.uint8).tobytes()
     else:
         count = len(getattr(proto, onnx.helper.tensor_dtype_to_field(proto.data_type)))
         if count != math.prod(shape):
@@ -45,7 +54,11 @@ def array(proto: Any, folder: Path | None) -> HostArray:
     if len(data) != size:
         raise ModelError(f"{what} has the wrong size: {len(data):,} bytes for {shape} of {kind}")
     try:
-        return np.frombuffer(data, kind).reshape(shape)
+        elements = np.frombuffer(data, kind)
+        if narrow:  # the first is in the lowest bits; shifting down from the top extends the sign
+            raised = elements[:, None] << np.arange(8 - bits, -1, -bits, dtype=kind)
+            elements = (raised >> (8 - bits)).reshape(-1)[: math.prod(shape)]
+        return elements.reshape(shape)
     except ValueError:
         raise ModelError(f"{what} has the shape {shape}") from None
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 import xlk
+from xlk import dtypes
 from xlk.errors import ModelError
 from xlk.layout import along, normalize_axis
 from xlk.models.constants import Constant, as_tensor, check_foldable
-from xlk.models.ops.elementwise import converted, divide
+from xlk.models.ops.elementwise import converted
 from xlk.models.ops.layout import along_axes
 from xlk.models.ops.reductions import extremes
 from xlk.models.ops.table import Array, namespace, op
@@ -76,7 +77,8 @@ def _combined(old: Tensor, hits: Tensor, updates: Tensor, axis: int, reduction: 
     }[reduction]
     y = join(old, fold(xlk.where(hits, updates, old.dtype.type(neutral)), axis))  # type: ignore[operator]
     if reduction == "mean":
-        y = divide(y, converted(hits.sum(axis) + 1, y.dtype))
+        count = converted(hits.sum(axis) + 1, y.dtype)
+        y = y / count if dtypes.is_float(y.dtype) else y // count
     return converted(y, old.dtype)
 
 

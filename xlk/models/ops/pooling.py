@@ -100,6 +100,11 @@ def average_pool(
             )  # fmt: skip
         rows, columns = _axes(images, window, rounds_up)
         counts = np.outer(_taps(rows, counts_pad), _taps(columns, counts_pad))[..., None]
+        if counts_pad and counts.min() < math.prod(window.kernel):
+            # ONNX's own tests count the overhang here, and do not without a dilation.
+            raise ModelError(
+                "count_include_pad is not supported for a dilated window that overhangs"
+            )
         return converted(_sums(images, rows, columns) / upload(counts, x.device), x.dtype)
 
     return _pooled(pool, x, auto_pad, kernel_shape, strides, dilations, pads)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from xlk.models.graph import Graph, Node
-from xlk.models.passes.rewriting import Context, rewritten
+from xlk.models.passes.rewriting import LAYERS, Context, rewritten
 
 _ACTIVATIONS = """
     Celu Clip Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Relu Selu Sigmoid Softplus Swish Tanh
@@ -17,7 +17,7 @@ def fuse_activations(graph: Graph) -> Graph:
 
 
 def _rule(context: Context, node: Node) -> list[Node] | None:
-    layer = node.op in _ACTIVATIONS and context.sole_maker(node.inputs[0], "Conv", "MatMul")
+    layer = node.op in _ACTIVATIONS and context.sole_maker(node.inputs[0], *LAYERS)
     if not layer or "activation" in layer.attributes:
         return None
     weight = context.constants.get(layer.inputs[1])

@@ -142,9 +142,18 @@ def _attention(context: Context, match: Match) -> Found:
     # With constant keys or values these are linear layers, whose weights are better packed.
     if factor is None or not divisor or {match["keys"], match["v"]} & context.constants.keys():
         return None
-    attributes = {"axis": -1, **match["Softmax"][0], "scale": factor / divisor}
-    inputs = (match["q"], match["keys"], match["v"], match.get("mask", ""))
-    return "ScaledDotProduct", inputs, attributes
+    (q, q_factor), (keys, keys_factor) = (_unscaled(context, match[x]) for x in ("q", "keys"))
+    scale = factor / divisor * q_factor * keys_factor
+    attributes = {"axis": -1, **match["Softmax"][0], "scale": scale}
+    return "ScaledDotProduct", (q, keys, match["v"], match.get("mask", "")), attributes
+
+
+def _unscaled(context: Context, name: str) -> tuple[str, float]:
+    """A value as another one times a number."""
+    for match in _matches(context, [name], [("Mul", "x", "by")], {}):
+        if (factor := context.number(match["by"])) is not None:
+            return match["x"], factor
+    return name, 1.0
 
 
 _RULES: list[tuple[Sequence[Any], Callable[[Context, Match], Found]]] = [

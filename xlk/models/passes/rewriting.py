@@ -15,6 +15,9 @@ from xlk import dtypes
 from xlk.models.graph import Graph, Node
 from xlk.transfers import HostArray
 
+# The ops whose operands are x, a weight and a bias, and which take an activation.
+LAYERS = ("Conv", "ConvTranspose", "MatMul")
+
 
 class Context:
     """What a rule can see: the graph as it has been rewritten so far."""

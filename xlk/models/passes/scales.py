@@ -9,10 +9,8 @@ import numpy as np
 
 from xlk import dtypes
 from xlk.models.graph import Graph, Node
-from xlk.models.passes.rewriting import Context, operand, rewritten
+from xlk.models.passes.rewriting import LAYERS, Context, operand, rewritten
 from xlk.transfers import HostArray
-
-_LAYERS = ("Conv", "ConvTranspose", "MatMul")
 
 
 def fold_scales(graph: Graph) -> Graph:
@@ -114,7 +112,7 @@ def _as_affine(context: Context, node: Node) -> tuple[str, Any, Any] | None:
 
 def _after_layer(context: Context, node: Node) -> list[Node] | None:
     affine = _as_affine(context, node)
-    layer = affine and context.sole_maker(affine[0], *_LAYERS)
+    layer = affine and context.sole_maker(affine[0], *LAYERS)
     if not (affine and layer and (parameters := _parameters(context, layer))):
         return None
     (weight, bias), (_, scale, offset) = parameters, affine
