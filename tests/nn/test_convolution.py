@@ -283,6 +283,37 @@ def test_other_bad_arguments_are_named():
         nn.Conv2d(weight, activation="rleu")
 
 
+@layouts
+@methods
+def test_conv1d_is_conv2d_of_one_row(layout, shape, groups):
+    x, weight, bias = operands((*shape[:2], 1, 3), groups, (1, 37))
+    expected = arranged(oracle(x, weight, bias, (1, 2), (0, 0, 3, 1), (1, 2), groups), layout)
+    row_axis = 2 if layout == "NCHW" else 1
+    signal, expected = arranged(x, layout).squeeze(row_axis), expected.squeeze(row_axis)
+    for batch in slice(None), 1:
+        result = nn.conv1d(
+            signal[batch], weight[:, :, 0], bias, 2, (3, 1), 2, groups, layout=layout
+        )
+        assert_same(result, expected[batch].astype(np.float32), atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"x": sample(9)}, "x has 3 dimensions, or 2"),
+        ({"x": sample((1, 5, 9))}, r"input \(1, 5, 9\) has 5 channels, but the weight \(2, 4, 3\)"),
+        ({"weight": sample((2, 4, 3, 3))}, "weight must be 3-d"),
+        ({"stride": (1, 2)}, "stride is an int"),
+        ({"out": lambda: xlk.empty((1, 2, 9))}, r"the result has shape \(1, 2, 7\)"),
+    ],
+)
+def test_conv1d_speaks_of_its_own_shapes(change, message):
+    arguments = {"x": sample((1, 4, 9)), "weight": sample((2, 4, 3))}
+    arguments |= {name: value() if callable(value) else value for name, value in change.items()}
+    with pytest.raises(ValueError, match=f"conv1d: .*{message}"):
+        nn.conv1d(**arguments)
+
+
 @pytest.mark.peers
 def test_the_oracle_is_pytorch():
     import torch

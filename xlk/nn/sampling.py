@@ -46,6 +46,8 @@ class _Rule:
             return taps.area_taps(inputs, self.outputs)
         step = 1 / self.scale if self.scale else inputs / self.outputs
         at = np.arange(self.outputs)
+        if self.mode == "nearest" and self.outputs in (inputs, 2 * inputs):  # whatever the scale
+            return taps.nearest_taps(at * inputs // self.outputs, inputs)
         if self.mode not in _FILTERED_AXES:
             # The product is rounded to float32 as PyTorch's is, for that decides the ties.
             places = (at + 0.5 * (self.mode == "nearest-exact")).astype(np.float32)
