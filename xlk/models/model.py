@@ -108,14 +108,15 @@ class Model:
         return [*inputs, *(named[name] for name in rest)]
 
     def _checked(self, port: Port, value: Any) -> Tensor | HostArray:
-        if isinstance(value, Tensor):
-            if value.device is not self._device:
-                where = f"is on {value.device}, but the model is on {self._device}"
-                raise ValueError(f"the input {port.name!r} {where}")
-        elif transfers.has_deferred(value) and port.name not in self._deciding:
-            value = transfers.tensor_of_numbers(value, self._device, port.dtype)
-        else:
+        if port.name in self._deciding:  # a trace that calls the model holds for this value alone
+            value = interception.fixed(interception.on_host(value))
+        elif isinstance(value, Tensor) and value.device is not self._device:
+            value = interception.on_host(value)
+        if not isinstance(value, Tensor):
             value = self._array(port, value)
+        elif value.device is not self._device:
+            where = f"is on {value.device}, but the model is on {self._device}"
+            raise ValueError(f"the input {port.name!r} {where}")
         if value.dtype != port.dtype:
             raise TypeError(f"the input {port.name!r} is {value.dtype}. {self._usage()}")
         if port.shape is not None and (
