@@ -1,4 +1,7 @@
-"""Times xlk beside its peers: `python -m benchmarks [GROUP ...] [-k WORDS]`."""
+"""Times xlk beside its peers: `python -m benchmarks [GROUP ...] [FOLDER ...] [-k WORDS]`.
+
+The group `models` also times the ONNX and TFLite files in each folder.
+"""
 
 import argparse
 import importlib
@@ -6,6 +9,7 @@ import os
 import pkgutil
 import subprocess
 import sys
+from pathlib import Path
 
 from benchmarks import groups
 
@@ -21,22 +25,25 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=3, help="turns that each contender takes")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    if unknown := set(arguments.groups) - set(known):
-        parser.error(f"no group {unknown.pop()!r}; the groups are {', '.join(known)}")
+    chosen = [word for word in arguments.groups if word in known]
+    folders = [word for word in arguments.groups if word not in known]
+    for word in folders:
+        if not Path(word).is_dir():
+            parser.error(f"no group or folder {word!r}; the groups are {', '.join(known)}")
 
     if arguments.here:
         from benchmarks.harness import Bench
 
-        bench = Bench(arguments.groups[0], arguments.k, arguments.rounds)
-        importlib.import_module(f"benchmarks.groups.{arguments.groups[0]}").run(bench)
+        bench = Bench(chosen[0], arguments.k, arguments.rounds, [*map(Path, folders)])
+        importlib.import_module(f"benchmarks.groups.{chosen[0]}").run(bench)
         return 0
 
     # A process for each group: the allocator reads its settings at start-up, and one group's
     # thread pools stay out of the next one's way.
-    environment = {**PEERS_AT_THEIR_BEST, **os.environ}
+    environment = {**PEERS_AT_THEIR_BEST, "ORT_DISABLE_TELEMETRY": "1", **os.environ}
     options = ["-k", arguments.k, "--rounds", str(arguments.rounds), "--here"]
     commands = (
-        [sys.executable, "-m", "benchmarks", g, *options] for g in arguments.groups or known
+        [sys.executable, "-m", "benchmarks", g, *folders, *options] for g in chosen or known
     )
     return max(subprocess.run(command, env=environment).returncode for command in commands)
 

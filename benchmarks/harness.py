@@ -3,7 +3,8 @@
 import re
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -33,8 +34,8 @@ def to_numpy(value: object) -> np.ndarray:
 
 
 class Bench:
-    def __init__(self, group: str, pattern: str, rounds: int) -> None:
-        self._pattern, self.rounds = pattern, rounds
+    def __init__(self, group: str, pattern: str, rounds: int, folders: Sequence[Path] = ()) -> None:
+        self._pattern, self.rounds, self.folders = pattern, rounds, folders
         print(f"\n== {group}, on {xlk.get_device().name}", flush=True)
 
     def wants(self, name: str) -> bool:
@@ -82,7 +83,21 @@ class Bench:
                 expected = to_numpy(theirs)
                 bound = tolerance * np.abs(expected).max()
                 np.testing.assert_allclose(result, expected, 0, bound, err_msg=f"{name}: {rival}")
-        times = self.medians({"xlk": finished(ours), **rivals})
+        self.race(name, ours, peers, target=target, others=others, moved=moved, flops=flops)
+
+    def race(
+        self,
+        name: str,
+        ours: Work,
+        peers: Mapping[str, Work],
+        *,
+        target: float | None = None,
+        others: Mapping[str, Work] | None = None,
+        moved: int = 0,
+        flops: int = 0,
+    ) -> float:
+        """`compare`, for a caller that has checked the results itself. Returns the ratio."""
+        times = self.medians({"xlk": finished(ours), **peers, **(others or {})})
         ratio = min(times[peer] for peer in peers) / times["xlk"]
         figures = [f"{rival} {seconds * 1e3:.3f} ms" for rival, seconds in times.items()]
         if moved:
@@ -94,6 +109,7 @@ class Bench:
         goal = "" if target is None else f" (target {target:g}x)"
         met = None if target is None else ratio >= target
         self.report(name, f"{ratio:.2f}x{goal}  [{'; '.join(figures)}]", met)
+        return ratio
 
     def report(self, name: str, figure: str, met: bool | None = None) -> None:
         verdict = {None: "", True: "met", False: "MISSED"}[met]

@@ -1,0 +1,147 @@
+"""Whole models at batch 1, from NumPy inputs to NumPy outputs, beside the fastest other runtime.
+
+It takes the models that packages bring, and those in the folders on the command line.
+"""
+
+import functools
+import math
+import statistics
+import tempfile
+import time
+
+import numpy as np
+
+import xlk
+from benchmarks import runtimes
+from benchmarks.groups.caches import in_new_process
+from benchmarks.harness import PAUSE_SECONDS
+from examples import hub, wheel_models
+from xlk.models.loading import read_graph
+
+SELFIE = "selfie_segmentation.tflite"
+MINILM = {"MiniLM": "onnx/model.onnx", "MiniLM int8": "onnx/model_quantized.onnx"}
+# A dynamic extent, unless it is the batch's: an image's side, or a number of tokens.
+SIDE, TOKENS = 320, 128
+SHAPES = {"ch_PP-OCRv4_rec_infer": (1, 3, 48, 320)}  # it reads one line of text
+FIRST_RESULT = """
+import time, numpy as np, xlk
+xlk.get_device()
+image = np.zeros((1, 256, 256, 3), np.float32)
+start = time.perf_counter()
+xlk.load_model({path!r})(image).numpy()
+print(time.perf_counter() - start)
+"""
+
+
+def run(bench):
+    ratios = {}
+    for name, find in sources(bench.folders).items():
+        if not bench.wants(name):
+            continue
+        try:
+            ratio, is_float_vision = compare(bench, name, find())
+        except (xlk.ModelError, wheel_models.FetchError, SystemExit) as error:
+            bench.report(name, f"not run: {error}", False)
+            continue
+        if is_float_vision:
+            ratios[name] = ratio
+    if ratios:
+        mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.get)
+        figure = f"{mean:.2f}x (target 1.3x)  [the worst is {worst}, {ratios[worst]:.2f}x]"
+        met = mean >= 1.3 and ratios[worst] >= 1
+        bench.report(f"geometric mean of {len(ratios)} float vision models", figure, met)
+    if bench.wants(name := "CPU time at 30 frames a second"):
+        paced(bench, name, wheel_models.fetch(SELFIE))
+    if bench.wants(name := "the first result"):
+        first_result(bench, name, wheel_models.fetch(SELFIE))
+
+
+def sources(folders):
+    """By the row's name, a function that gives the model's file. It may have to download it."""
+    found = {
+        name.rpartition(".")[0]: functools.partial(wheel_models.fetch, name)
+        for name in wheel_models.MODELS
+    }
+    for name, file in MINILM.items():
+        found[name] = functools.partial(hub.fetch, "Xenova/all-MiniLM-L6-v2", file, None)
+    for path in sorted(path for folder in folders for path in folder.iterdir()):
+        if path.suffix in runtimes.READERS:
+            found[path.stem] = path.absolute
+    return found
+
+
+def example(name, port):
+    extent = TOKENS if len(port.shape) <= 3 else SIDE
+    shape = SHAPES.get(name) or [n or (extent if axis else 1) for axis, n in enumerate(port.shape)]
+    random = np.random.default_rng(0)
+    if port.dtype.kind == "f":
+        return random.random(shape).astype(port.dtype)
+    if port.name == "input_ids" or port.dtype.itemsize == 1:
+        return random.integers(0, 128, shape).astype(port.dtype)
+    return np.ones(shape, port.dtype)  # a mask, or the tokens' types
+
+
+def contenders(name, path):
+    """The inputs, xlk's run, and the runs of the peers that can read the file."""
+    model = xlk.load_model(path)
+    inputs = {port.name: example(name, port) for port in model.inputs}
+    peers = {}
+    for peer, load in runtimes.READERS[path.suffix].items():
+        try:
+            work = load(path, inputs)
+            work()
+            peers[peer] = work
+        except Exception as error:  # each runtime has its own types
+            print(f"{'':6} {name:44} {peer} fails: {str(error).strip().splitlines()[-1][:100]}")
+    if not peers:
+        raise xlk.ModelError("no other runtime runs it")
+    return inputs, lambda: {key: y.numpy() for key, y in model.run(inputs).items()}, peers
+
+
+def compare(bench, name, path):
+    inputs, ours, peers = contenders(name, path)
+    is_int8 = any("Quantize" in node.op for node in read_graph(path).nodes)
+    errors = {peer: difference(ours(), work()) for peer, work in peers.items()}
+    for peer, error in errors.items():
+        # In int8, one value that rounds the other way changes all that follows it.
+        if not error <= (math.inf if is_int8 else 1e-3):
+            raise AssertionError(
+                f"{name}: differs from {peer} by {error:.1e} of an output's largest"
+            )
+    flops = runtimes.flops(path, inputs) if "OpenVINO" in peers else 0
+    row = f"{name} (within {max(errors.values()):.0e})"
+    ratio = bench.race(row, ours, peers, target=1, flops=flops)
+    return ratio, not is_int8 and [x.ndim for x in inputs.values()] == [4]
+
+
+def difference(ours, theirs):
+    """The largest error in any output, as a share of that output's largest value. That is taken as
+    0.01 at least: a detector finds nothing in noise, and a sigmoid's error near 0 is absolute."""
+    pairs = [(y, theirs[key].astype(float)) for key, y in ours.items()]
+    return np.max([abs(y - wanted).max() / max(abs(wanted).max(), 0.01) for y, wanted in pairs])
+
+
+def paced(bench, name, path, frames=60):
+    """A runtime whose threads spin between frames is quick, and drains a battery."""
+    _, ours, peers = contenders(name, path)
+    spent = {}
+    for contender, work in {"xlk": ours, **peers}.items():
+        work()
+        time.sleep(PAUSE_SECONDS)
+        start, used = time.perf_counter(), time.process_time()
+        for frame in range(1, frames + 1):
+            work()
+            time.sleep(max(start + frame / 30 - time.perf_counter(), 0))
+        spent[contender] = (time.process_time() - used) / frames
+    ratio = min(spent[peer] for peer in peers) / spent["xlk"]
+    figures = "; ".join(f"{who} {seconds * 1e3:.2f} ms" for who, seconds in spent.items())
+    bench.report(name, f"{ratio:.2f}x (target 1x)  [{figures}]", ratio >= 1)
+
+
+def first_result(bench, name, path):
+    """From `load_model` on, in a new process."""
+    with tempfile.TemporaryDirectory() as folder:
+        for caches, target in (("cold", 8), ("warm", 0.5)):
+            seconds = float(in_new_process(FIRST_RESULT.format(path=str(path)), folder)[0])
+            figure = f"{seconds:.2f} s (target {target} s)"
+            bench.report(f"{name}, with {caches} caches", figure, seconds <= target)
