@@ -19,7 +19,7 @@ from xlk.dtypes import (
     uint64,
 )
 from xlk.dtypes import bool_ as bool
-from xlk.errors import CompileError, DeviceError, Error, OutOfMemoryError
+from xlk.errors import CompileError, DeviceError, Error, ModelError, OutOfMemoryError
 from xlk.functions import (
     assembly,
     casting,
@@ -47,6 +47,7 @@ from xlk.functions.interop import *
 from xlk.functions.products import *
 from xlk.functions.reductions import *
 from xlk.functions.views import *
+from xlk.models import load_model
 from xlk.quant import *
 from xlk.runtime.device import Device
 from xlk.runtime.op_cache import cache_info, clear_cache
@@ -73,10 +74,10 @@ _unpickle = interop._unpickle
 newaxis = None
 
 __all__ = [
-    "CompileError", "Device", "DeviceError", "Error", "OutOfMemoryError", "Tensor", "bfloat16",
-    "bool", "cache_info", "clear_cache", "devices", "e", "float8_e4m3fn", "float16", "float32",
-    "float64", "get_device", "image", "inf", "int8", "int16", "int32", "int64", "jit",
-    "memory_info", "nan", "newaxis", "nn", "no_compile", "pi", "profile", "random",
+    "CompileError", "Device", "DeviceError", "Error", "ModelError", "OutOfMemoryError", "Tensor",
+    "bfloat16", "bool", "cache_info", "clear_cache", "devices", "e", "float8_e4m3fn", "float16",
+    "float32", "float64", "get_device", "image", "inf", "int8", "int16", "int32", "int64", "jit",
+    "load_model", "memory_info", "nan", "newaxis", "nn", "no_compile", "pi", "profile", "random",
     "release_memory", "set_default_device", "stream", "synchronize", "uint8", "uint16", "uint32",
     "uint64", "use_device",
 ]  # fmt: skip

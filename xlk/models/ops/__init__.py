@@ -1,0 +1,23 @@
+"""The ops of a graph, one module for each family. Importing a module enters its ops in `OPS`."""
+
+from xlk.models.ops import (
+    attention,
+    convolution,
+    einsum,
+    elementwise,
+    indexing,
+    integer_products,
+    normalization,
+    pooling,
+    qlinear,
+    quantization,
+    recurrent,
+    reductions,
+    resize,
+    shapes,
+    spatial,
+    transposed,
+)
+from xlk.models.ops.table import OPS
+
+__all__ = ["OPS"]

@@ -1,0 +1,116 @@
+"""Convolutions and matrix products, whose constant weights are packed once."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import xlk
+from xlk import nn
+from xlk.models.constants import Constant, as_tensor, upload
+from xlk.models.ops.elementwise import converted
+from xlk.models.ops.shapes import pad, pad_widths
+from xlk.models.ops.table import OPS, ints, op
+from xlk.models.ops.windows import as_images, from_images, geometry
+from xlk.tensor import Tensor
+from xlk.transfers import HostArray
+
+# A pointwise op to apply to a layer's result: its name, the numbers that are its other operands,
+# and its attributes as pairs.
+Activation: TypeAlias = tuple[str, tuple[float | None, ...], tuple[tuple[str, Any], ...]]
+
+
+def _function(activation: Activation | None) -> Callable[[Tensor], Tensor] | None:
+    if activation is None:
+        return None
+    name, numbers, attributes = activation
+    function = functools.partial(OPS[name].function, **dict(attributes))
+    return lambda x: function(
+        x, *(None if n is None else np.asarray(n, x.dtype)[()] for n in numbers)
+    )
+
+
+def _weight_of(layer: nn.Conv2d | nn.Linear) -> HostArray:
+    weight: Tensor = layer.__getstate__()["weight"]
+    return weight.numpy()
+
+
+@op("Conv", packs=["weight", "bias"], host=["margins", "margin_axes"])
+def convolution(
+    x: Tensor,
+    weight: Tensor | Constant,
+    bias: Tensor | Constant | None = None,
+    margins: HostArray | None = None,
+    margin_axes: HostArray | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+    activation: Activation | None = None,
+) -> Tensor:
+    """The passes add the activation, and the margins, which are the operands of a Pad before it."""
+    widths = [(0, 0)] * x.ndim if margins is None else pad_widths(margins, margin_axes, x.ndim)
+    if margins is not None and (np.any(widths[:2]) or np.min(widths) < 0):
+        x, widths = pad(x, margins, None, margin_axes), [(0, 0)] * x.ndim
+    padded = [n + sum(sides) for n, sides in zip(x.shape, widths, strict=True)]
+    window = geometry(padded, weight.shape[2:], strides, dilations, pads, auto_pad)
+    shape, activate = (*weight.shape[:2], *window.kernel), _function(activation)
+    sides = np.add(window.padding, np.ravel([(0, 0), *widths[2:]][-2:]))
+    # "same" suits every size of input, so one layer serves all the plans.
+    padding = "same" if auto_pad == "SAME_UPPER" and not np.any(widths) else ints(sides)
+    settings = (window.stride, padding, window.dilation, group)
+    if isinstance(weight, Tensor) or isinstance(bias, Tensor):
+        plain, offsets = as_tensor(weight).reshape(shape), None if bias is None else as_tensor(bias)
+        y = nn.conv2d(as_images(x), plain, offsets, *settings, layout="NHWC")
+        return from_images(activate(y) if activate else y, x.ndim)
+
+    def pack(array: HostArray) -> nn.Conv2d:
+        plain, offsets = upload(array.reshape(shape), x.device), bias and bias.host()
+        return nn.Conv2d(plain, offsets, *settings, activation=activate, layout="NHWC")
+
+    layer = weight.packed(("Conv", bias, settings, activation), pack, _weight_of)
+    return from_images(layer(as_images(x)), x.ndim)
+
+
+@op("MatMul", packs=["b", "bias"])
+def matmul(
+    a: Tensor,
+    b: Tensor | Constant,
+    bias: Constant | None = None,
+    *,
+    activation: Activation | None = None,
+) -> Tensor:
+    """The passes add the bias and the activation, if b is a constant matrix."""
+    if isinstance(b, Tensor) or b.ndim != 2:
+        return xlk.matmul(a, as_tensor(b))
+
+    def pack(array: HostArray) -> nn.Linear:
+        plain = upload(array.T, a.device)
+        return nn.Linear(plain, bias and bias.host(), activation=_function(activation))
+
+    return b.packed(("MatMul", bias, activation), pack, lambda layer: _weight_of(layer).T)(a)
+
+
+@op("Gemm")
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Any:
+    """With constant weights, a pass has made this a MatMul."""
+    y = xlk.matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
+    y = y if alpha == 1 else y * alpha
+    if c is not None and beta:
+        y = y + (c if beta == 1 else c * beta)
+    return converted(y, a.dtype)
