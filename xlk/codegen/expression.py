@@ -137,7 +137,9 @@ def c_type(x: Expression, width: int = 1) -> str:
     return str(ctype.compute_type(x.dtype, width))
 
 
-def render_function(name: str, *results: Expression, round_result: bool = True) -> str:
+def render_function(
+    name: str, *results: Expression, round_result: bool = True, width: int = 1
+) -> str:
     """One result is returned; several are set through pointers that follow the leaves.
 
     `round_result` may be off where a result is next stored in its own dtype.
@@ -146,16 +148,16 @@ def render_function(name: str, *results: Expression, round_result: bool = True) 
     nodes = [x for x in in_order(*results) if isinstance(x, Node)]
     used = {_key(arg) for node in nodes for arg in node.args}
     names: dict[object, str] = {leaf: f"a{i}" for i, leaf in enumerate(leaves)}
-    parameters = [f"{c_type(x)} {names[x]}" for x in leaves]
+    parameters = [f"{c_type(x, width)} {names[x]}" for x in leaves]
     lines = []
     for number, node in enumerate(nodes):
         code = node.code.format(*(names[_key(arg)] for arg in node.args))
         if not node.exact and (round_result or id(node) in used):
             code = ctype.rounded(code, node.dtype)
         names[id(node)] = f"t{number}"
-        lines.append(f"const {c_type(node)} t{number} = {code};")
+        lines.append(f"const {c_type(node, width)} t{number} = {code};")
     if len(results) == 1:
-        returned = c_type(results[0])
+        returned = c_type(results[0], width)
         lines.append(f"return {names[_key(results[0])]};")
     else:
         returned = "void"

@@ -19,9 +19,8 @@ from xlk.dtypes import DType
 from xlk.layout import Shape
 
 Index: TypeAlias = str | int
-# Given the value that a template stores, and its index: the value to write.
-Finish: TypeAlias = Callable[[str, Sequence[Index]], str]
 _MAX_LITERAL = 16
+_FEW_OPERATIONS = 8
 
 
 class Source(ABC):
@@ -49,6 +48,46 @@ class Source(ABC):
             step = f"min({lane}, (int)({count}) - 1)" if lane and count is not None else lane
             lanes.append(self.load(*_advance(index, axis, step)))
         return f"({self.type.vector(width)})({', '.join(lanes)})"
+
+    def vload_some(
+        self, width: int, *index: Index, axis: int = -1, count: Index | None = None
+    ) -> str:
+        """As `vload`, but the lanes past `count` may hold anything, which can be much faster."""
+        return self.vload(width, *index, axis=axis, count=count)
+
+
+class Finish:
+    """What becomes of a value that a template stores: a function of it and of other sources, which
+    are read at the same index. In `sources`, None stands for the value.
+
+    `scalar` is the function's name. `vector` defines it for a width, if it has such a form.
+    """
+
+    def __init__(
+        self,
+        scalar: str,
+        vector: Callable[[int], str] | None,
+        sources: Sequence[Source | None],
+        operations: int,
+        rounder: str = "",
+    ) -> None:
+        self._scalar, self._vector, self._sources, self._rounder = scalar, vector, sources, rounder
+        self.has_vectors = vector is not None and not rounder
+        self.operations = operations  # roughly, in instructions
+
+    def __call__(self, value: str, index: Sequence[Index]) -> str:
+        values = (x.load(*index) if x else f"{self._rounder}({value})" for x in self._sources)
+        return f"{self._scalar}({', '.join(values)})"
+
+    def of_vector(
+        self, width: int, value: str, index: Sequence[Index], axis: int, count: Index | None
+    ) -> str:
+        assert self._vector is not None
+        values = (
+            x.vload_some(width, *index, axis=axis, count=count) if x else value
+            for x in self._sources
+        )
+        return f"{self._vector(width)}({', '.join(values)})"
 
 
 class HostScalar(Source):
@@ -184,7 +223,25 @@ class Operand(Strided, Source):
             raw = f"vload{width}(0, {self.pointer(*index)})"
         else:
             raw = f"xlk_load_part_{self.storage.vector(width)}({self.pointer(*index)}, {count})"
-        value = ctype.decode(raw, self.dtype, width)
+        return self.decode(raw, width)
+
+    def vload_some(
+        self, width: int, *index: Index, axis: int = -1, count: Index | None = None
+    ) -> str:
+        if count is None or width == 1 or not self.is_unit(axis) or self.dtype != self.value_dtype:
+            return self.vload(width, *index, axis=axis, count=count)
+        return self.read_vector(width, self.pointer(*index), count)
+
+    def read_vector(self, width: int, address: str, count: Index | None = None) -> str:
+        """As `vload_some`, from an address that a template has worked out from `pointer`."""
+        raw = f"vload{width}(0, {address})"
+        if count is not None:
+            raw = f"xlk_load_some_{self.storage.vector(width)}({address}, {count})"
+        return self.decode(raw, width)
+
+    def decode(self, raw: str, width: int) -> str:
+        """From a vector as it is stored to one of `type`."""
+        value, vector = ctype.decode(raw, self.dtype, width), self.type.vector(width)
         return value if ctype.compute_type(self.dtype, width) == vector else vector.cast(value)
 
     def store(self, *index: Index, value: str) -> str:
@@ -200,8 +257,25 @@ class Operand(Strided, Source):
         return ctype.convert(value, self.value_dtype, self.dtype)
 
     @property
-    def _stores_plainly(self) -> bool:
-        return self._writable and not self._finish
+    def _stores_vectors(self) -> bool:
+        """Whether a vector is finished and stored as one, given a unit stride."""
+        if self._finish:
+            return self._finish.has_vectors
+        return self.type == ctype.compute_type(self.dtype) and self.dtype != dtypes.bool_
+
+    @property
+    def _operations(self) -> int:
+        return self._finish.operations if self._finish else 0
+
+    @property
+    def stores_cheaply(self) -> bool:
+        """Whether `vstore` is so few instructions that a template may repeat it many times."""
+        return self._stores_vectors and self._operations <= _FEW_OPERATIONS
+
+    def _finished_vector(
+        self, width: int, value: str, index: Sequence[Index], axis: int, count: Index | None
+    ) -> str:
+        return self._finish.of_vector(width, value, index, axis, count) if self._finish else value
 
     def vstore(
         self, width: int, *index: Index, value: str, axis: int = -1, count: Index | None = None
@@ -209,13 +283,18 @@ class Operand(Strided, Source):
         """A statement that writes `width` neighbours along `axis`, or the first `count` of them."""
         if width == 1:
             return self.store(*index, value=value)
-        direct = self._stores_plainly and self.is_unit(axis)
-        if direct and self.type == ctype.compute_type(self.dtype) and self.dtype != dtypes.bool_:
+        if self._writable and self._stores_vectors and self.is_unit(axis):
+            value = self._finished_vector(width, value, index, axis, count)
             bits, address = ctype.encode(value, self.dtype, width), self.pointer(*index)
             if count is None:
                 return f"vstore{width}({bits}, 0, {address})"
             return f"xlk_store_part_{self.storage.vector(width)}({bits}, {address}, {count})"
-        # A loop that the compiler vectorises, so that a fused expression can stay scalar C.
+        return self._store_lanes(width, index, value, axis, count)
+
+    def _store_lanes(
+        self, width: int, index: Sequence[Index], value: str, axis: int, count: Index | None
+    ) -> str:
+        """A loop that the compiler vectorises, so that a fused expression can stay scalar C."""
         store = self.store(*_advance(index, axis, "xlk_lane"), value="xlk_lanes[xlk_lane]")
         limit = width if count is None else f"min({width}, (int)({count}))"
         return (

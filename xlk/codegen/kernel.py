@@ -6,11 +6,11 @@ import math
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from xlk.codegen import expression as ex
-from xlk.codegen import library, usertext
+from xlk.codegen import library, usertext, vectors
 from xlk.codegen.arguments import Arguments, Binding, Value
 from xlk.codegen.ctype import storage_type
 from xlk.codegen.environment import environment, indent
@@ -19,7 +19,6 @@ from xlk.codegen.hooks import (
     Finish,
     Fused,
     HostScalar,
-    Index,
     Operand,
     Source,
     TableAddress,
@@ -221,7 +220,6 @@ class KernelBuilder:
 
     def _finish(self, name: str, view: View, dtype: DType, epilogue: Epilogue) -> Finish:
         expression = ex.cast(epilogue.expression, view.dtype)
-        function = self.function(expression, round_result=False)
         sources = [
             self.source(f"{name}{number}", epilogue.operands[x.index - 1], x.dtype)
             if x.index
@@ -230,14 +228,23 @@ class KernelBuilder:
         ]
         rounding = ex.cast(ex.Arg(0, compute_dtype(dtype)), dtype)
         rounder = self.function(rounding) if isinstance(rounding, ex.Node) else ""
+        return self.finish(expression, sources, rounder)
 
-        def finish(value: str, index: Sequence[Index]) -> str:
-            values = (
-                source.load(*index) if source else f"{rounder}({value})" for source in sources
-            )
-            return f"{function}({', '.join(values)})"
+    def finish(
+        self, expression: ex.Expression, sources: Sequence[Source | None], rounder: str = ""
+    ) -> Finish:
+        """`sources` are for the expression's leaves, and None is for the value that is stored."""
 
-        return finish
+        @cache
+        def vector(width: int) -> str:
+            name = f"xlk_function{len(self._preamble)}"
+            self.define(vectors.render_function(name, expression, width))
+            return name
+
+        has_vectors = self.target.inline_math and vectors.has_vector_form(expression)
+        scalar = self.function(expression, round_result=False)
+        operations = vectors.operations(expression)
+        return Finish(scalar, vector if has_vectors else None, sources, operations, rounder)
 
     def _program(self, body: str, grid: Shape, local: Shape) -> str:
         reach = [max(view.size, *map(abs, view.layout.span)) for view in self._views]
@@ -258,6 +265,7 @@ class KernelBuilder:
             name=self.name,
             fp64=self.target.fp64 and (float64 in used or mentioned),
             wide=self.target.schedule == "cpu" or largest > _MAX_INT_INDEX,
+            steers="XLK_KEEP" in code,
             vector_widths=sorted(set(widths)),
             functions=[*functions, *self._preamble],
             arguments=self._arguments,

@@ -163,6 +163,11 @@ class _Unstored(Operand):
     def prefetch(self, *index: Index, ahead: Index = 0) -> str:
         return ""
 
+    def vload_some(
+        self, width: int, *index: Index, axis: int = -1, count: Index | None = None
+    ) -> str:
+        return self.vload(width, *index, axis=axis, count=count)
+
 
 class _Computed(_Unstored):
     def __init__(
@@ -247,24 +252,32 @@ class _Forwarded(_Unstored):
             )
 
         (value,) = ex.substitute([value], leaf, {})
-        self._function = kernel.function(value, round_result=False)
-        self._sources = [kernel.leaf(x, loads, work.tables) for x in ex.arguments(value)[1:]]
+        sources = [kernel.leaf(x, loads, work.tables) for x in ex.arguments(value)[1:]]
+        self._map = kernel.finish(value, [None, *sources])
 
     def prefetch(self, *index: Index, ahead: Index = 0) -> str:
         return self._target.prefetch(*self._indexing(index), ahead=ahead)
 
     @property
-    def _stores_plainly(self) -> bool:
-        return False
+    def _stores_vectors(self) -> bool:
+        return super()._stores_vectors and self._map.has_vectors and self._target._stores_vectors
+
+    @property
+    def _operations(self) -> int:
+        return super()._operations + self._map.operations
 
     def store(self, *index: Index, value: str) -> str:
         at = self._indexing(index)
-        arguments = [self._finished(value, index), *(x.load(*at) for x in self._sources)]
-        return self._target.store(*at, value=f"{self._function}({', '.join(arguments)})")
+        return self._target.store(*at, value=self._map(self._finished(value, index), at))
 
     def vstore(
         self, width: int, *index: Index, value: str, axis: int = -1, count: Index | None = None
     ) -> str:
-        if width > 1:
-            self._indexing.vector_axis(axis)
-        return super().vstore(width, *index, value=value, axis=axis, count=count)
+        if width == 1:
+            return self.store(*index, value=value)
+        along, at = self._indexing.vector_axis(axis), self._indexing(index)
+        if not self._stores_vectors:
+            return self._store_lanes(width, index, value, axis, count)
+        value = self._finished_vector(width, value, index, axis, count)
+        value = self._map.of_vector(width, value, at, along, count)
+        return self._target.vstore(width, *at, value=value, axis=along, count=count)

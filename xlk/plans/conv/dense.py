@@ -21,7 +21,7 @@ from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.plans.conv.problem import Convolution
 from xlk.plans.gemm.emit import schedule
-from xlk.plans.gemm.loaders import Loader, MakeLoader, PackedLoader
+from xlk.plans.gemm.loaders import Loader, MakeLoader, Panels
 from xlk.plans.gemm.product import Product, swap_last
 from xlk.plans.plan import Plan
 
@@ -124,7 +124,7 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
 
     flat = weight.reshape((*weight.shape[:2], depth, *weight.shape[5:]))
     assert flat is not None
-    filters: View | MakeLoader = partial(_panels, flat)
+    filters: View | MakeLoader = Panels(flat)
     if flat.ndim == 3:
         filters = swap_last(flat.broadcast_to(out.shape[:-2] + flat.shape[1:]))
 
@@ -132,7 +132,3 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
     weights = "b" if flat.ndim > 3 else "" if last else "a"
     product = Product(a, b, out, problem.dtype, epilogue, depth=depth, weights=weights)
     schedule(plan, product if product.has_loader else product.simplified())
-
-
-def _panels(weight: View, kernel: KernelBuilder, dtype: DType) -> Loader:
-    return PackedLoader(kernel.input("b", weight, dtype, fixed=[2]))

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections import defaultdict
 from functools import partial
 
 from xlk.codegen.ctype import compute_type
 from xlk.codegen.view import View
 from xlk.layout import ceil_div, round_up
 from xlk.plans.conv.problem import Convolution
+from xlk.plans.gemm.tiles import Tile
 from xlk.plans.plan import Plan
 from xlk.plans.window import Axis
 
 _AT_ONCE = 4  # outputs that share their loads: neighbours in a row, or in a column
-_GPU_AT_ONCE = 8
+_GPU_AT_ONCE = _PIXELS = 8
 _UNROLLED = 7  # the longest side of a window whose loop is unrolled
+_MIN_CHANNELS = 4  # for vectors across them, where they lie together
 _PATCH = 6144  # elements of padded input that an item of the planes kernel keeps
 _STRIP = 256  # the most columns that it takes
 _MIN_WORK = 2**16  # multiply-adds that repay waking another core
@@ -46,10 +50,13 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
         kernel.launch_groups(body, (ceil_div(threads, target.max_group),), (target.max_group,))
         return
 
-    by_pixels = inputs > 1 or (problem.channels_last and groups >= lanes)
+    by_pixels = inputs > 1 or (problem.channels_last and groups >= _MIN_CHANNELS)
     patch = None if by_pixels else _patch(problem, lanes)
     if patch is None:
-        body, steps = render("conv/depthwise_pixels_cpu.cl.j2"), images * height * outputs
+        tile = Tile(_PIXELS, 1, lanes)
+        readers = _readers(problem.columns) if problem.columns.kernel <= _UNROLLED else None
+        body = render("conv/depthwise_pixels_cpu.cl.j2", tile=tile, readers=readers)
+        steps = images * height * outputs
     else:
         band, strip = patch
         kernel.size("band", band)
@@ -72,6 +79,14 @@ def _flatten_groups(view: View, axis: int = 3) -> View:
     flat = view.reshape((*view.shape[:axis], groups * channels, 1, *view.shape[axis + 2 :]))
     assert flat is not None
     return flat
+
+
+def _readers(columns: Axis) -> dict[int, list[tuple[int, int]]]:
+    """By the columns that a tile's windows cover, from the left: each window and tap on it."""
+    found = defaultdict(list)
+    for window, tap in itertools.product(range(_PIXELS), range(columns.kernel)):
+        found[window * columns.stride + tap * columns.dilation].append((window, tap))
+    return dict(sorted(found.items()))
 
 
 def _pitch(columns: Axis, strip: int, lanes: int) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from xlk import dtypes
 from xlk.codegen.kernel import Epilogue
 from xlk.codegen.view import View
-from xlk.plans.conv import dense, depthwise, winograd
+from xlk.plans.conv import dense, depthwise, patches, winograd
 from xlk.plans.conv.problem import Convolution
 from xlk.plans.conv.weights import Filters, Packing, split_axis
 from xlk.plans.gemm.emit import accumulator, emit_empty_sum
@@ -98,6 +98,8 @@ def _plan(
         depthwise.emit(plan, problem, weight.permute(map(packing.order.index, range(5))))
     elif method == "winograd":
         winograd.emit(plan, problem, weight)
+    elif patches.suits(plan, problem, weight):
+        patches.emit(plan, problem, weight)
     else:
         dense.emit(plan, problem, weight)
 

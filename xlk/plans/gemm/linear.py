@@ -10,14 +10,14 @@ from typing import TypeAlias
 from xlk import dtypes
 from xlk.codegen import expression as ex
 from xlk.codegen.ctype import compute_type
-from xlk.codegen.kernel import Epilogue, KernelBuilder
+from xlk.codegen.kernel import Epilogue
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import ceil_div
 from xlk.plans.elementwise import emit_constant, emit_copy
 from xlk.plans.gemm.cpu import panel_width
 from xlk.plans.gemm.emit import accumulator, emit_empty_sum, emit_product
-from xlk.plans.gemm.loaders import Loader, PackedLoader
+from xlk.plans.gemm.loaders import Panels
 from xlk.plans.gemm.product import swap_last
 from xlk.plans.plan import Plan
 
@@ -156,11 +156,7 @@ def emit_packed(
     plan: Plan, x: View, out: View, epilogue: Epilogue | None, tensors: Sequence[View]
 ) -> None:
     """For a weight that `plan_pack` has cut into panels."""
-
-    def make_loader(kernel: KernelBuilder, dtype: DType) -> Loader:
-        return PackedLoader(kernel.input("b", tensors[0], dtype, fixed=[1]))
-
-    emit_product(plan, x, make_loader, out, epilogue)
+    emit_product(plan, x, Panels(tensors[0]), out, epilogue)
 
 
 def plan_pack(plan: Plan) -> None:

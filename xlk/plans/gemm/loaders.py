@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
-from xlk.codegen.ctype import CType, compute_type, decode
+from xlk.codegen.ctype import CType
 from xlk.codegen.hooks import Index, Operand
 from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
@@ -134,9 +135,11 @@ class StridedLoader(Loader):
         return f"xlk_prefetch_uchar({address});" if self.streams else ""
 
     def decode(self, raw: str, width: int) -> str:
-        """From a vector as it is stored to one of `type`."""
-        value, dtype = decode(raw, self.operand.dtype, width), self.operand.dtype
-        return value if compute_type(dtype) == self.type else self.type.vector(width).cast(value)
+        return self.operand.decode(raw, width)
+
+    def read_vector(self, width: int, column: str, k: str, count: Index | None) -> str:
+        """A vector along j, `k` rows below the one whose `address` is `column`."""
+        return self.operand.read_vector(width, f"{column} + {k} * {self.operand.stride(-2)}", count)
 
 
 class PackedLoader(StridedLoader):
@@ -156,7 +159,20 @@ class PackedLoader(StridedLoader):
     def address(self, batch: Sequence[Index], k: Index, j: Index) -> str:
         return self.operand.pointer(*self._index(batch, k, j))
 
+    def read_vector(self, width: int, column: str, k: str, count: Index | None) -> str:
+        return super().read_vector(width, column, k, None)  # the last panel is padded
+
     def _index(self, batch: Sequence[Index], k: Index, j: Index) -> tuple[Index, ...]:
         width = self.operand.shape[-1]
         group = batch[-1:] if self.operand.ndim > 3 else ()
         return *group, f"(ulong)({j}) / {width}", k, f"(ulong)({j}) % {width}"
+
+
+@dataclass(frozen=True)
+class Panels:
+    """A `MakeLoader` for packed weights, which a schedule can tell from other loaders."""
+
+    view: View
+
+    def __call__(self, kernel: KernelBuilder, dtype: DType) -> Loader:
+        return PackedLoader(kernel.input("b", self.view, dtype, fixed=[-2]))

@@ -1,0 +1,97 @@
+"""Convolutions of few input channels on a CPU, whose windows are read from a padded patch."""
+
+from __future__ import annotations
+
+import itertools
+from typing import NamedTuple
+
+from xlk.codegen.ctype import compute_type
+from xlk.codegen.view import View
+from xlk.layout import ceil_div, round_up
+from xlk.plans.conv.problem import Convolution
+from xlk.plans.gemm.tiles import Tile
+from xlk.plans.plan import Plan
+
+_CAPACITY = 4096  # elements of a patch: with the weights, it stays in L1
+_STRIP = 64  # about so many columns of output
+_MAX_INPUTS, _MAX_TAPS, _MAX_SIZE = 15, 1024, 16384
+_MIN_WORK = 2**17  # multiply-adds that repay waking another core
+
+
+class Patch(NamedTuple):
+    """`row`, `column` and `channel` are steps in elements. `distances` has each tap's, from the
+    corner of its window, in the order of the weights."""
+
+    size: int
+    columns: int
+    row: int
+    column: int
+    channel: int
+    distances: list[int]
+    is_plain: bool  # a row of it is a stretch of the input's memory
+
+
+def _tile(plan: Plan, problem: Convolution) -> Tile:
+    tile = Tile.choose(plan.target, problem.dtype, problem.out.shape[4])
+    if tile.vectors > 2:
+        return tile
+    # The windows need no address registers, so a narrow tile may be taller.
+    taller = {1: 16, 2: 8} if plan.target.vector_width == 16 else {1: 8, 2: 6}
+    return tile._replace(height=taller[tile.vectors])
+
+
+def _patch(problem: Convolution, tile: Tile) -> Patch:
+    """It lies as the input does: by pixels, or by planes within each row."""
+    rows, columns, x = problem.rows, problem.columns, problem.x
+    inputs = x.shape[4]
+    width = (round_up(_STRIP, tile.height) - 1) * columns.stride + columns.span
+    by_planes = inputs == 1 or abs(x.strides[2]) < abs(x.strides[4])
+    column, channel = (1, round_up(width, tile.lanes)) if by_planes else (inputs, 1)
+    row = round_up(inputs * (channel if by_planes else width), tile.lanes)
+    taps = itertools.product(range(rows.kernel), range(columns.kernel), range(inputs))
+    distances = [
+        i * rows.dilation * row + j * columns.dilation * column + c * channel for i, j, c in taps
+    ]
+    is_plain = not by_planes and x.strides[2::2] == (inputs, 1) and x.dtype == problem.dtype
+    size = max(_CAPACITY, (rows.span + rows.stride) * row)
+    return Patch(size, width, row, column, channel, distances, is_plain)
+
+
+def suits(plan: Plan, problem: Convolution, weight: View) -> bool:
+    rows, columns, inputs = problem.rows, problem.columns, problem.x.shape[4]
+    taps = rows.kernel * columns.kernel * inputs
+    if weight.ndim != 6 or inputs > _MAX_INPUTS or not inputs < taps <= _MAX_TAPS:
+        return False
+    return _patch(problem, _tile(plan, problem)).size <= _MAX_SIZE
+
+
+def emit(plan: Plan, problem: Convolution, weight: View) -> None:
+    """`weight` is (group, panel, row, column, input, output in the panel)."""
+    target, kernel, tile = plan.target, plan.kernel(), _tile(plan, problem)
+    patch, rows = _patch(problem, tile), problem.rows
+    images, height, width, groups, outputs = problem.out.shape
+    across = ceil_div(width, round_up(_STRIP, tile.height))
+    strip = round_up(ceil_div(width, across), tile.height)
+    across = ceil_div(width, strip)
+
+    work = problem.out.size * len(patch.distances)
+    wanted = max(1, min(work // _MIN_WORK, 8 * target.compute_units))
+    tallest = (patch.size // patch.row - rows.span) // rows.stride + 1
+    band = min(tallest, ceil_div(height, ceil_div(wanted, images * across * groups)))
+    down = ceil_div(height, band)
+    for name, value in {"band": band, "strip": strip, "down": down, "across": across}.items():
+        kernel.size(name, value)
+    problem.declare(kernel)
+    short = [axis for axis in (2, 4) if abs(problem.x.strides[axis]) <= _MAX_INPUTS]
+    body = kernel.render(
+        "conv/patches_cpu.cl.j2",
+        x=kernel.input("x", problem.x, problem.dtype, fixed=short),
+        out=kernel.output("out", problem.out, problem.dtype, epilogue=problem.epilogue),
+        w=kernel.input("w", weight, problem.dtype),
+        t=compute_type(problem.dtype),
+        problem=problem,
+        tile=tile,
+        patch=patch,
+        ragged=outputs % tile.lanes != 0,
+    )
+    kernel.launch_items(body, images * down * across * groups)

@@ -1,0 +1,37 @@
+"""The shape of a CPU's register tile, for kernels that read their operands where they lie."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from xlk.dtypes import DType
+from xlk.layout import ceil_div, round_up
+from xlk.target import Target
+
+# By a tile's vectors, its rows. The sums, a row of the right operand and one broadcast fill the
+# registers: 32 with 16 lanes, and otherwise 16. Each row also takes an address register.
+_WIDE = {1: 8, 2: 8, 3: 8, 4: 6, 5: 5}
+_NARROW = {1: 8, 2: 6, 3: 4}
+
+
+class Tile(NamedTuple):
+    height: int
+    vectors: int
+    lanes: int
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    @staticmethod
+    def choose(target: Target, dtype: DType, columns: int) -> Tile:
+        """The tile that covers the columns in the least time. It is never wider than they are."""
+        lanes, heights = target.lanes(dtype), _WIDE if target.vector_width == 16 else _NARROW
+        needed = ceil_div(columns, lanes)
+
+        def time(vectors: int) -> float:
+            loads_per_sum = 1 / vectors + 1 / heights[vectors]
+            return round_up(needed, vectors) * (1 + loads_per_sum / 2)
+
+        vectors = min((count for count in heights if count <= needed), key=time)
+        return Tile(heights[vectors], vectors, lanes)
