@@ -10,6 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from xlk.errors import DeviceError, OutOfMemoryError
 from xlk.runtime import driver
 
@@ -66,6 +68,7 @@ class Pool:
         if self._in_host_memory:
             # Otherwise PoCL allocates at first use, and aborts the process if it cannot.
             self._flags |= cl.mem_flags.ALLOC_HOST_PTR
+        self._buffer_type = type("Buffer", (cl.Buffer,), {})  # which can have attributes
         self._lock = threading.Lock()
         self.free: dict[int, list[Any]] = {}
         self.live = self._peak = self._allocations = 0
@@ -80,6 +83,9 @@ class Pool:
         if self.live > self._peak:
             self._peak = self.live
         return Storage(buffer, size, self)
+
+    def made(self, buffer: Any) -> bool:
+        return type(buffer) is self._buffer_type
 
     def info(self) -> MemoryInfo:
         return MemoryInfo(self.live, self._pooled(), self._peak, self._allocations)
@@ -109,7 +115,7 @@ class Pool:
             for last_try in (False, True):
                 try:
                     if self.live + size <= self._capacity:
-                        buffer = cl.Buffer(
+                        buffer = self._buffer_type(
                             self._queue.context, self._flags, min(size, self._largest)
                         )
                         if self._in_host_memory and size >= 2 * _HUGE_PAGE:
@@ -126,19 +132,25 @@ class Pool:
         raise OutOfMemoryError(f"the device has no room for {size:,} bytes; {self.live:,} are live")
 
 
-def _ask_for_huge_pages(queue: Any, buffer: Any) -> None:
-    """As NumPy does on Linux. With small pages, each step down a column misses the TLB."""
-    if not hasattr(mmap, "MADV_HUGEPAGE"):
-        return
+def mapped_bytes(queue: Any, buffer: Any) -> np.ndarray[Any, Any]:
+    """The host memory that a CPU's driver maps for a buffer. It does not keep the buffer alive."""
     cl = driver.opencl()
     mapped, _ = cl.enqueue_map_buffer(
         queue, buffer, cl.map_flags.READ, 0, buffer.size, "u1", is_blocking=False
     )
-    start = mapped.ctypes.data
+    memory = (ctypes.c_uint8 * buffer.size).from_address(mapped.ctypes.data)
+    mapped.base.release(queue)
+    return np.frombuffer(memory, np.uint8)
+
+
+def _ask_for_huge_pages(queue: Any, buffer: Any) -> None:
+    """As NumPy does on Linux. With small pages, each step down a column misses the TLB."""
+    if not hasattr(mmap, "MADV_HUGEPAGE"):
+        return
+    start = mapped_bytes(queue, buffer).ctypes.data
     skipped = -start % mmap.PAGESIZE
     region = ctypes.c_void_p(start + skipped), ctypes.c_size_t(buffer.size - skipped)
     ctypes.CDLL(None).madvise(*region, mmap.MADV_HUGEPAGE)
-    mapped.base.release(queue)
 
 
 def is_out_of_memory(error: Any) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 
 from xlk.errors import DeviceError, Error, OutOfMemoryError
 from xlk.runtime import driver, pocl, waiting
-from xlk.runtime.pool import Pool, is_out_of_memory
+from xlk.runtime.pool import Pool, is_out_of_memory, mapped_bytes
 
 # Queued work of up to this cost is waited for inside the driver, which wakes soonest but is deaf
 # to signals. A GPU does as much in the time for every two of its compute units.
@@ -41,11 +41,14 @@ class WorkQueue:
         self._enqueue = cl.enqueue_nd_range_kernel
         # Other drivers may hold commands back until they are flushed.
         self._flushes = not pocl.is_pocl(queue.device)
+        is_alone = len(self.context.devices) == 1
+        is_cpu = bool(queue.device.type & cl.device_type.CPU)
+        self._works_in_place = pocl.is_pocl(queue.device) and is_cpu and is_alone
         is_gpu = queue.device.type & cl.device_type.GPU
         self._short_work = _SHORT_WORK * (
             max(1, queue.device.max_compute_units // 2) if is_gpu else 1
         )
-        self._cost, self._count = 0.0, 0
+        self._cost, self._count, self._finished_at = 0.0, 0, 0
         self._milestone: Any = None
         self._staged: deque[Any] = deque()
         # Buffers whose owner has gone, each lot with the event of the last launch that reads it.
@@ -102,6 +105,13 @@ class WorkQueue:
             with self._blocking():
                 self._enqueue_copy(self._side_queues[0], buffer, data, dst_offset=offset)
             return
+        is_idle = self._count == self._finished_at and not self._staged and self._may_hold
+        if (is_idle or data.nbytes > _STAGED_BYTES) and (
+            memory := self._memory(buffer)
+        ) is not None:
+            self.finish()
+            memory[offset : offset + data.nbytes] = data
+            return
         if data.nbytes > _STAGED_BYTES:
             self._copy(buffer, data, dst_offset=offset)
             return
@@ -115,7 +125,23 @@ class WorkQueue:
             self._staged.append(copy)
 
     def read(self, buffer: Any, offset: int, data: np.ndarray[Any, Any]) -> None:
-        self._copy(data, buffer, src_offset=offset)
+        if (memory := self._memory(buffer)) is None:
+            self._copy(data, buffer, src_offset=offset)
+        else:
+            self.finish()
+            data[:] = memory[offset : offset + data.nbytes]
+
+    def _memory(self, buffer: Any) -> np.ndarray[Any, Any] | None:
+        """The bytes of one of the pool's buffers, on PoCL. Its kernels work in the very memory that
+        it maps, and a copy by the driver would wake a worker and wait for it."""
+        try:
+            return buffer.memory  # type: ignore[no-any-return]
+        except AttributeError:
+            if not (self._works_in_place and self.pool.made(buffer)):
+                return None
+        with self.lock, self.errors():
+            buffer.memory = memory = mapped_bytes(self.cl_queue, buffer)
+        return memory
 
     def start_read(
         self, buffer: Any, offset: int, data: np.ndarray[Any, Any], overlapped: bool
@@ -157,8 +183,10 @@ class WorkQueue:
         return [self._cl.CommandQueue(self.context, self.cl_queue.device) for _ in range(2)]
 
     def finish(self) -> None:
+        count = self._count
         with self._waiting():
             self.cl_queue.finish()
+        self._finished_at = count
         if self._staged or self.outliving:
             with self.lock, self.errors():
                 self._drop_staged(_BATCH)

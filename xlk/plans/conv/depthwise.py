@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from functools import partial
 
 from xlk.codegen.ctype import compute_type
+from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.layout import ceil_div, round_up
 from xlk.plans.conv.problem import Convolution
@@ -16,7 +16,8 @@ from xlk.plans.plan import Plan
 from xlk.plans.window import Axis
 
 _AT_ONCE = 4  # outputs that share their loads: neighbours in a row, or in a column
-_GPU_AT_ONCE = _PIXELS = 8
+_GPU_AT_ONCE = 8
+_PIXELS = (8, 7, 4, 2, 1)  # of a tile: the most of these that a row has
 _UNROLLED = 7  # the longest side of a window whose loop is unrolled
 _MIN_CHANNELS = 4  # for vectors across them, where they lie together
 _PATCH = 6144  # elements of padded input that an item of the planes kernel keeps
@@ -28,46 +29,88 @@ _ITEMS_PER_CORE = 16
 def emit(plan: Plan, problem: Convolution, weight: View) -> None:
     """`weight` is (group, output, input, row, column). Only the CPU's pixels kernel takes several
     inputs: as many as there are outputs, and a power of two."""
-    target, kernel, inputs = plan.target, plan.kernel(), weight.shape[2]
+    inputs = weight.shape[2]
     if inputs > 1:
         problem, weight = problem.with_views(_flatten_groups), _flatten_groups(weight, 0)
-    images, height, width, groups, outputs = problem.out.shape
-    lanes = max(target.lanes(problem.dtype), inputs)
-    render = partial(
-        kernel.render,
+    lanes = max(plan.target.lanes(problem.dtype), inputs)
+    by_pixels = inputs > 1 or (problem.channels_last and problem.x.shape[3] >= _MIN_CHANNELS)
+    if plan.target.schedule == "gpu":
+        _emit_gpu(plan, problem, weight, lanes)
+    elif not by_pixels and (patch := _patch(problem, lanes)):
+        _emit_planes(plan, problem, weight, lanes, patch)
+    else:
+        _emit_pixels(plan, problem, weight, lanes)
+
+
+def _render(
+    kernel: KernelBuilder, name: str, problem: Convolution, weight: View, **parameters: object
+) -> str:
+    return kernel.render(
+        f"conv/{name}.cl.j2",
         **problem.hooks(kernel),
         w=kernel.input("w", weight, problem.dtype),
         t=compute_type(problem.dtype),
         problem=problem,
-        lanes=lanes,
-        at_once=_AT_ONCE,
         unrolled=_UNROLLED,
+        **parameters,
     )
-    if target.schedule == "gpu":
-        kernel.size("down", down := ceil_div(height, _GPU_AT_ONCE))
-        kernel.size("threads", threads := images * down * width * groups * outputs)
-        body = render("conv/depthwise_gpu.cl.j2", at_once=_GPU_AT_ONCE)
-        kernel.launch_groups(body, (ceil_div(threads, target.max_group),), (target.max_group,))
-        return
 
-    by_pixels = inputs > 1 or (problem.channels_last and groups >= _MIN_CHANNELS)
-    patch = None if by_pixels else _patch(problem, lanes)
-    if patch is None:
-        tile = Tile(_PIXELS, 1, lanes)
-        readers = _readers(problem.columns) if problem.columns.kernel <= _UNROLLED else None
-        body = render("conv/depthwise_pixels_cpu.cl.j2", tile=tile, readers=readers)
-        steps = images * height * outputs
-    else:
-        band, strip = patch
-        kernel.size("band", band)
-        kernel.size("strip", strip)
-        kernel.size("pitch", _pitch(problem.columns, strip, lanes))
-        kernel.size("down", down := ceil_div(height, band))
-        kernel.size("across", across := ceil_div(width, strip))
-        body = render("conv/depthwise_planes_cpu.cl.j2", capacity=_PATCH)
-        steps = images * groups * down * across
+
+def _emit_gpu(plan: Plan, problem: Convolution, weight: View, lanes: int) -> None:
+    kernel, group = plan.kernel(), plan.target.max_group
+    images, height, width, groups, outputs = problem.out.shape
+    kernel.size("down", down := ceil_div(height, _GPU_AT_ONCE))
+    kernel.size("threads", threads := images * down * width * groups * outputs)
+    body = _render(kernel, "depthwise_gpu", problem, weight, lanes=lanes, at_once=_GPU_AT_ONCE)
+    kernel.launch_groups(body, (ceil_div(threads, group),), (group,))
+
+
+def _emit_planes(
+    plan: Plan, problem: Convolution, weight: View, lanes: int, patch: tuple[int, int]
+) -> None:
+    kernel, (band, strip) = plan.kernel(), patch
+    images, height, width, groups, _ = problem.out.shape
+    kernel.size("band", band)
+    kernel.size("strip", strip)
+    kernel.size("pitch", _pitch(problem.columns, strip, lanes))
+    kernel.size("down", down := ceil_div(height, band))
+    kernel.size("across", across := ceil_div(width, strip))
+    settings = {"lanes": lanes, "at_once": _AT_ONCE, "capacity": _PATCH}
+    body = _render(kernel, "depthwise_planes_cpu", problem, weight, **settings)
+    _launch_runs(kernel, body, images * groups * down * across, problem, weight)
+
+
+def _emit_pixels(plan: Plan, problem: Convolution, weight: View, lanes: int) -> None:
+    kernel, columns = plan.kernel(), problem.columns
+    images, height, width, _, outputs = problem.out.shape
+    tile = Tile(next(pixels for pixels in _PIXELS if pixels <= width), 1, lanes)
+    beyond = (width - 1) * columns.stride + columns.span - columns.before - columns.size
+    problem.declare(kernel)
+
+    def fixed(view: View, axis: int) -> list[int]:
+        """A step of a pixel or so is a constant, which spares each load an addition."""
+        return [axis] if abs(view.strides[axis]) <= 4 * math.prod(weight.shape[:2]) else []
+
+    x, out, dtype = problem.x, problem.out, problem.dtype
+    body = kernel.render(
+        "conv/depthwise_pixels_cpu.cl.j2",
+        x=kernel.input("x", x, dtype, fixed=fixed(x, 2)),
+        out=kernel.output("out", out, dtype, epilogue=problem.epilogue, fixed=fixed(out, 2)),
+        w=kernel.input("w", weight, dtype, fixed=fixed(weight, 4)),
+        t=compute_type(problem.dtype),
+        problem=problem,
+        tile=tile,
+        readers=_readers(columns, tile) if columns.kernel <= _UNROLLED else None,
+        margin=max(columns.span // 2, columns.before, beyond),
+    )
+    _launch_runs(kernel, body, images * height * outputs, problem, weight)
+
+
+def _launch_runs(
+    kernel: KernelBuilder, body: str, steps: int, problem: Convolution, weight: View
+) -> None:
     work = problem.out.size * math.prod(weight.shape[2:])
-    items = max(1, min(steps, work // _MIN_WORK, _ITEMS_PER_CORE * target.compute_units))
+    items = max(1, min(steps, work // _MIN_WORK, _ITEMS_PER_CORE * kernel.target.compute_units))
     kernel.size("steps", steps)
     kernel.size("run", run := ceil_div(steps, items))
     kernel.launch_items(body, ceil_div(steps, run))
@@ -81,10 +124,10 @@ def _flatten_groups(view: View, axis: int = 3) -> View:
     return flat
 
 
-def _readers(columns: Axis) -> dict[int, list[tuple[int, int]]]:
+def _readers(columns: Axis, tile: Tile) -> dict[int, list[tuple[int, int]]]:
     """By the columns that a tile's windows cover, from the left: each window and tap on it."""
     found = defaultdict(list)
-    for window, tap in itertools.product(range(_PIXELS), range(columns.kernel)):
+    for window, tap in itertools.product(range(tile.height), range(columns.kernel)):
         found[window * columns.stride + tap * columns.dilation].append((window, tap))
     return dict(sorted(found.items()))
 

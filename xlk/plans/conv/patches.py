@@ -28,16 +28,11 @@ class Patch(NamedTuple):
     column: int
     channel: int
     distances: list[int]
-    is_plain: bool  # a row of it is a stretch of the input's memory
+    is_plain: bool  # a row of it, or of a plane, is a stretch of the input's memory
 
 
 def _tile(plan: Plan, problem: Convolution) -> Tile:
-    tile = Tile.choose(plan.target, problem.dtype, problem.out.shape[4])
-    if tile.vectors > 2:
-        return tile
-    # The windows need no address registers, so a narrow tile may be taller.
-    taller = {1: 16, 2: 8} if plan.target.vector_width == 16 else {1: 8, 2: 6}
-    return tile._replace(height=taller[tile.vectors])
+    return Tile.choose(plan.target, problem.dtype, problem.out.shape[4]).taller(plan.target)
 
 
 def _patch(problem: Convolution, tile: Tile) -> Patch:
@@ -52,7 +47,8 @@ def _patch(problem: Convolution, tile: Tile) -> Patch:
     distances = [
         i * rows.dilation * row + j * columns.dilation * column + c * channel for i, j, c in taps
     ]
-    is_plain = not by_planes and x.strides[2::2] == (inputs, 1) and x.dtype == problem.dtype
+    is_dense = x.strides[2] == 1 if by_planes else x.strides[2::2] == (inputs, 1)
+    is_plain = is_dense and x.dtype == problem.dtype
     size = max(_CAPACITY, (rows.span + rows.stride) * row)
     return Patch(size, width, row, column, channel, distances, is_plain)
 
@@ -83,10 +79,13 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
         kernel.size(name, value)
     problem.declare(kernel)
     short = [axis for axis in (2, 4) if abs(problem.x.strides[axis]) <= _MAX_INPUTS]
+    by_pixels = [2] if problem.out.strides[2] == groups * outputs else []
     body = kernel.render(
         "conv/patches_cpu.cl.j2",
         x=kernel.input("x", problem.x, problem.dtype, fixed=short),
-        out=kernel.output("out", problem.out, problem.dtype, epilogue=problem.epilogue),
+        out=kernel.output(
+            "out", problem.out, problem.dtype, epilogue=problem.epilogue, fixed=by_pixels
+        ),
         w=kernel.input("w", weight, problem.dtype),
         t=compute_type(problem.dtype),
         problem=problem,

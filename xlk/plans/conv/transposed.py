@@ -3,6 +3,7 @@
 | Case | Launches |
 |---|---|
 | Channels last, and windows that tile the result | A product for each tap, stored in its place |
+| The same with few outputs | One product makes every window, and a map puts them in place |
 | One input and one output in each group | Each output pixel multiplies and adds up its taps |
 | All others | One product makes every window, in scratch, and each output pixel adds up its taps |
 """
@@ -14,12 +15,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from xlk import dtypes
+from xlk.codegen import expression as ex
 from xlk.codegen.kernel import Epilogue
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import Shape
 from xlk.plans.conv.weights import split_axis
-from xlk.plans.elementwise import emit_copy
+from xlk.plans.elementwise import emit_copy, emit_map
 from xlk.plans.gemm.emit import accumulator, emit_empty_sum, emit_product
 from xlk.plans.gemm.linear import FusedActivation, check_bias, result_dtype, store_expression
 from xlk.plans.plan import Plan
@@ -94,6 +96,10 @@ def plan_transposed(
     total = accumulator(dtype)
     if not x.size:
         emit_empty_sum(plan, out, epilogue)
+    elif _tiles(filters) and features < _MIN_TILED_OUTPUTS and weight.shape[0] > 1:
+        _emit_shuffle(
+            plan, _windows(plan, filters, x, _packed(plan, weight, layout), total), out, epilogue
+        )
     elif weight.shape[:2] == (filters.groups, 1):
         taps = x[:, :, :, None, None].broadcast_to((*x.shape[:3], *weight.shape[2:], features))
         _emit_sums(plan, filters, taps, weight[:, 0].permute((1, 2, 0)), out, total, epilogue)
@@ -125,10 +131,25 @@ def _packed(plan: Plan, weight: View, layout: str) -> View:
     return packed
 
 
-def _is_tiled(filters: TransposedFilters, x: View, out: View) -> bool:
+def _tiles(filters: TransposedFilters) -> bool:
     tiling = filters.rows.is_tiling and filters.columns.is_tiling
+    return tiling and filters.groups == 1 and filters.layout == "NHWC"
+
+
+def _is_tiled(filters: TransposedFilters, x: View, out: View) -> bool:
     large = out.shape[3] >= _MIN_TILED_OUTPUTS and x.shape[2] >= _MIN_TILED_COLUMNS
-    return tiling and large and filters.groups == 1 and filters.layout == "NHWC"
+    return _tiles(filters) and large
+
+
+def _emit_shuffle(plan: Plan, taps: View, out: View, epilogue: Epilogue | None) -> None:
+    """`taps` is as `_windows` gives it."""
+
+    def by_window(view: View) -> View:
+        return split_axis(split_axis(view, 2, taps.shape[2]), 1, taps.shape[1])
+
+    epilogue = epilogue or Epilogue(ex.Arg(0, taps.dtype))
+    operands = [taps.permute((0, 1, 3, 2, 4, 5)), *map(by_window, epilogue.operands)]
+    emit_map(plan, ex.cast(epilogue.expression, out.dtype), operands, by_window(out))
 
 
 def _emit_tiles(plan: Plan, x: View, weight: View, out: View, epilogue: Epilogue | None) -> None:

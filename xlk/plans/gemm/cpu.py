@@ -184,8 +184,15 @@ def _suits_in_place(product: Product) -> bool:
 
 def _in_place(plan: Plan, product: Product) -> None:
     cores, tile = plan.target.compute_units, Tile.choose(plan.target, product.dtype, product.n)
+    # In a narrow layer each multiply has its own load, which is slower with an index register. So
+    # the rows are a constant apart, and as they then take no registers, there can be more.
+    assert isinstance(product.a, View)
+    is_narrow = isinstance(product.b, Panels) and tile.vectors == 1
+    is_constant = is_narrow and 0 < product.a.strides[-1] <= 2 * product.k
+    if is_constant:
+        tile = tile.taller(plan.target)
     if product.m < tile.height:
-        tile = tile._replace(height=1)
+        tile, is_constant = tile._replace(height=1), False
     row_tiles, column_tiles = ceil_div(product.m, tile.height), ceil_div(product.n, tile.width)
     padded = product.m * column_tiles * tile.width * (product.k + _STORE_COST)
     wanted = max(1, min(padded // _MIN_STREAMED_WORK // 2, ceil_div(8 * cores, product.batches)))
@@ -204,8 +211,10 @@ def _in_place(plan: Plan, product: Product) -> None:
     frame.kernel.size("block_columns", columns * tile.width)
     frame.kernel.size("down", down)
     frame.kernel.size("across", across)
-    a, b = frame.loader("a"), frame.loader("b", along_k=False)
-    body = frame.render("in_place_cpu", a=a, b=b, tile=tile, ragged=product.n % tile.lanes != 0)
+    a = frame.loader("a", fixed=[-1] if is_constant else [])
+    b = frame.loader("b", along_k=False)
+    ragged, depth = product.n % tile.lanes != 0, product.k if is_constant else None
+    body = frame.render("in_place_cpu", a=a, b=b, tile=tile, ragged=ragged, depth=depth)
     frame.kernel.launch_items(body, product.batches * down * across)
 
 

@@ -168,12 +168,12 @@ class ProductKernel:
         """How many matrices of sums there are to compute."""
         return self.parts * self._product.batches
 
-    def loader(self, name: str, along_k: bool | None = None) -> Loader:
+    def loader(self, name: str, along_k: bool | None = None, fixed: Sequence[int] = ()) -> Loader:
         """The loader of operand "a" or "b". A tensor can be read in either direction."""
         operand: View | MakeLoader = getattr(self._product, name)
         if not isinstance(operand, View):
             return operand(self.kernel, self._product.dtype)
-        hook = self.kernel.input(name, operand, self._product.dtype)
+        hook = self.kernel.input(name, operand, self._product.dtype, fixed=fixed)
         return StridedLoader(hook, is_along_k(operand) if along_k is None else along_k)
 
     def render(self, template: str, **parameters: Any) -> str:

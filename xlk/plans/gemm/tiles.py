@@ -23,6 +23,11 @@ class Tile(NamedTuple):
     def width(self) -> int:
         return self.vectors * self.lanes
 
+    def taller(self, target: Target) -> Tile:
+        """For rows that are a constant apart, and so need no address registers."""
+        height = 16 if target.vector_width == 16 else 8
+        return self._replace(height=height) if self.vectors == 1 else self
+
     @staticmethod
     def choose(target: Target, dtype: DType, columns: int) -> Tile:
         """The tile that covers the columns in the least time. It is never wider than they are."""
