@@ -10,7 +10,6 @@ It prints each test that does not pass, and fails if one gave a wrong value or c
 import argparse
 import collections
 import functools
-import os
 import sys
 import warnings
 
@@ -19,8 +18,6 @@ import onnx
 
 import xlk
 from xlk import dtypes
-
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 @functools.cache

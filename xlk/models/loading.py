@@ -41,7 +41,7 @@ def _simplified(data: bytes, path: Path | None) -> Graph:
     if data[4:8] == b"TFL3":
         graph = _reader("tflite").read(data)
     elif data and data[0] in _ONNX_FIELDS:
-        graph = _reader("onnx").read(data, path and path.parent)
+        graph = _reader("onnx").read(data, path)
     elif not data:
         raise ModelError("the file is empty")
     else:

@@ -29,8 +29,8 @@ _PRIVATE_ATTRIBUTES = ("activation", "flattens")
 _MOST_OPERANDS = {"Conv": 3, "MatMul": 2}
 
 
-def read(data: bytes, folder: Path | None) -> Graph:
-    """`folder` is where external data is looked for."""
+def read(data: bytes, path: Path | None) -> Graph:
+    """External data is looked for beside `path`, the file that the data came from."""
     model = onnx.ModelProto()
     try:
         model.ParseFromString(data)
@@ -47,12 +47,12 @@ def read(data: bytes, folder: Path | None) -> Graph:
             model = onnx.inliner.inline_local_functions(model)
         except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
             raise ModelError(f"the model's own functions are damaged: {error}") from None
-    return _Reader(opset, folder).graph(model.graph, None)
+    return _Reader(opset, path).graph(model.graph, None)
 
 
 class _Reader:
-    def __init__(self, opset: int, folder: Path | None) -> None:
-        self._opset, self._folder = opset, folder
+    def __init__(self, opset: int, path: Path | None) -> None:
+        self._opset, self._path = opset, path
 
     def graph(self, proto: Any, outer: Mapping[str, HostArray] | None) -> Graph:
         """`outer` has the constants that a branch can see, and is None for the main graph."""
@@ -61,7 +61,7 @@ class _Reader:
         # Nothing but DequantizeLinear is sure not to notice that 4-bit integers are held in bytes.
         exact = {x for n in proto.node if n.op_type != "DequantizeLinear" for x in n.input}
         constants = {
-            x.name: onnx_tensors.array(x, self._folder, widens=x.name not in exact)
+            x.name: onnx_tensors.array(x, self._path, widens=x.name not in exact)
             for x in proto.initializer
         }
         for node in proto.node:
@@ -71,7 +71,7 @@ class _Reader:
                     raise ModelError(f"the value {name!r} is made twice")
         visible = ChainMap(constants, dict(outer or {}))
         nodes = [
-            new
+            _typed(new)
             for node in proto.node
             if _op_name(node) != "Constant"
             for new in upgraded(self._node(node, visible), self._opset, constants)
@@ -139,7 +139,7 @@ class _Reader:
     def _attribute(self, proto: Any) -> Any:
         value = onnx.helper.get_attribute_value(proto)
         if isinstance(value, onnx.TensorProto):
-            return onnx_tensors.array(value, self._folder)
+            return onnx_tensors.array(value, self._path)
         if proto.name in _DTYPE_ATTRIBUTES and isinstance(value, int):
             return onnx_tensors.dtype(value, f"the attribute {proto.name!r}") if value else None
         items = value if isinstance(value, list) else [value]
@@ -147,6 +147,15 @@ class _Reader:
         if not all(isinstance(x, int | float | str) for x in plain):
             return None  # a graph, say, of an op that will be refused by name
         return tuple(plain) if isinstance(value, list) else plain[0]
+
+
+def _typed(node: Node) -> Node:
+    """The passes and the ops take an attribute's type for granted."""
+    if op := OPS.get(node.op):
+        for name, value in node.attributes.items():
+            if name in op.attributes and not op.accepts(name, value):
+                raise ModelError(f"{describe(node)}: its attribute {name!r} has the wrong type")
+    return node
 
 
 def _op_name(proto: Any) -> str:

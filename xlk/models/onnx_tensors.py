@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +32,9 @@ def dtype(number: int, what: str) -> DType:
         raise ModelError(f"{what} has the dtype {name}, which is not supported") from None
 
 
-def array(proto: Any, folder: Path | None, *, widens: bool = False) -> HostArray:
+def array(proto: Any, model: Path | None, *, widens: bool = False) -> HostArray:
     """An array that owns its memory, so that it can be released by itself. With `widens`, integers
-    of less than a byte become bytes."""
+    of less than a byte become bytes. `model` is the file, beside which external data lies."""
     what, shape = f"the weight {proto.name!r}", tuple(proto.dims)
     narrow = _NARROW_INTEGERS.get(proto.data_type) if widens else None
     kind, bits = narrow or (kind := dtype(proto.data_type, what), 8 * kind.itemsize)
@@ -41,7 +42,7 @@ def array(proto: Any, folder: Path | None, *, widens: bool = False) -> HostArray
         raise ModelError(f"{what} has the shape {shape}")
     size = ceil_div(math.prod(shape) * bits, 8)
     if proto.data_location == onnx.TensorProto.EXTERNAL:
-        data = _external({x.key: x.value for x in proto.external_data}, folder, size, what)
+        data = _external({x.key: x.value for x in proto.external_data}, model, size, what)
     elif proto.HasField("raw_data"):
         data = proto.raw_data
     elif narrow:
@@ -63,16 +64,16 @@ def array(proto: Any, folder: Path | None, *, widens: bool = False) -> HostArray
         raise ModelError(f"{what} has the shape {shape}") from None
 
 
-def _external(entries: dict[str, str], folder: Path | None, size: int, what: str) -> bytes:
+def _external(entries: dict[str, str], model: Path | None, size: int, what: str) -> bytes:
     location = entries.get("location", "")
     what = f"the external data {location!r} of {what}"
-    if folder is None:
+    if model is None:
         raise ModelError(f"{what} cannot be found from bytes: load the model from its path")
     try:
-        path = _inside(folder, location, what)
+        path = _beside(model, location, what)
         start, length = int(entries.get("offset", 0)), int(entries.get("length", size))
         if not path.is_file():
-            raise ModelError(f"{what} is missing from {folder}")
+            raise ModelError(f"{what} is missing from {model.parent}")
         if length != size:
             raise ModelError(f"{what} has the wrong size: {length:,} bytes, not {size:,}")
         with path.open("rb") as file:
@@ -88,8 +89,11 @@ def _external(entries: dict[str, str], folder: Path | None, size: int, what: str
         raise ModelError(f"{what} cannot be read: {error}") from None
 
 
-def _inside(folder: Path, location: str, what: str) -> Path:
-    path = (folder / location).resolve()
-    if not path.is_relative_to(folder.resolve()):
+def _beside(model: Path, location: str, what: str) -> Path:
+    """In a download cache, the model and its data are both links into one other folder."""
+    named = Path(os.path.normpath(location))
+    path = (model.parent / named).resolve()
+    is_inside = path.is_relative_to(model.parent.resolve()) or path.parent == model.resolve().parent
+    if named.is_absolute() or ".." in named.parts or not is_inside:
         raise ModelError(f"{what} is outside the model's folder")
     return path

@@ -12,11 +12,11 @@ says for each of the node's outputs whether it is wanted.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from types import ModuleType
-from typing import Any, Literal, TypeAlias, TypeVar
+from types import ModuleType, UnionType
+from typing import Any, Literal, TypeAlias, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -53,11 +53,28 @@ class Op:
     def attributes(self) -> dict[str, inspect.Parameter]:
         return {p.name: p for p in self._parameters if p.kind == p.KEYWORD_ONLY}
 
+    @cached_property
+    def _types(self) -> dict[str, Any]:
+        return get_type_hints(self.function)
+
+    def accepts(self, attribute: str, value: Any) -> bool:
+        """Whether a value is of the type with which the function annotates the attribute."""
+        return _is_of(value, self._types[attribute])
+
     def role(self, index: int) -> Role:
         name = self.operands[min(index, len(self.operands) - 1)].name
         if name in self.host:
             return "host"
         return "packs" if name in self.packs else "measures" if name in self.measures else "data"
+
+
+def _is_of(value: Any, annotation: Any) -> bool:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (UnionType, Union):
+        return any(_is_of(value, choice) for choice in arguments)
+    if origin is Sequence:
+        return isinstance(value, tuple) and all(_is_of(item, arguments[0]) for item in value)
+    return isinstance(value, float | int if annotation is float else origin or annotation)
 
 
 OPS: dict[str, Op] = {}
