@@ -24,6 +24,7 @@ from xlk.runtime.pool import Storage
 from xlk.runtime.selection import get_device
 from xlk.tensor import Tensor
 from xlk.tracing import jit
+from xlk.tracing.recorder import profiled
 from xlk.transfers import HostArray, TensorLike
 
 _MAX_PLANS = 256
@@ -171,7 +172,8 @@ def _jitted(graph: PlacedGraph, ports: Sequence[Port], known: Mapping[str, HostA
             Constant(known[port.name], graph.device) if port.name in known else next(rest)
             for port in ports
         ]
-        return _apart(graph(inputs), tensors)
+        with profiled(None):  # jit follows each call to find a user's code, and there is none here
+            return _apart(graph(inputs), tensors)
 
     return jit(model)
 
