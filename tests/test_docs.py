@@ -26,6 +26,7 @@ def test_links_lead_somewhere():
             assert (page.parent / link).exists(), f"{page.name}: {link}"
 
 
-def test_the_reference_is_current():
-    script = runpy.run_path(str(ROOT / "scripts" / "reference.py"))
-    assert script["PAGE"].read_text("utf-8") == script["page"](), "run scripts/reference.py"
+@pytest.mark.parametrize("name", ["reference.py", "model_ops.py"])
+def test_a_generated_page_is_current(name):
+    script = runpy.run_path(str(ROOT / "scripts" / name))
+    assert script["PAGE"].read_text("utf-8") == script["page"](), f"run scripts/{name}"

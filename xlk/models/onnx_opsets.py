@@ -14,6 +14,8 @@ from xlk.transfers import HostArray
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29
+# The ops that become others here, and so are not in the op table.
+REPLACED_OPS = ("Scatter", "Upsample", "com.microsoft.FusedConv")
 
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod SumSquare".split()
 # The opset in which attributes became operands, and those attributes in the operands' order.
