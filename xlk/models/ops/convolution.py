@@ -75,7 +75,9 @@ def convolution(
         return nn.Conv2d(plain, offsets, *settings, activation=activate, layout="NHWC")
 
     layer = weight.packed(("Conv", bias, settings, activation), pack, _weight_of)
-    return from_images(layer(as_images(x)), x.ndim)
+    # A first layer gathers its windows in any case, so it reads planes as they are.
+    gathers = x.ndim == 4 and group == 1 and x.shape[1] <= 4 and max(window.kernel) > 1
+    return from_images(layer(xlk.moveaxis(x, 1, -1) if gathers else as_images(x)), x.ndim)
 
 
 @op("MatMul", packs=["b", "bias"])
