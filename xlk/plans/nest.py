@@ -124,6 +124,13 @@ class Nest:
             for view in self._views.values()
         )
 
+    def _has_plain_words(self) -> bool:
+        """Whether every operand is a run of 32-bit elements along the long axis, or a constant."""
+        tensors = [view for view in self._views.values() if not view.scalar]
+        return self._unrolled == 1 and all(
+            view.dtype.itemsize == 4 and view.strides[self._long] in (0, 1) for view in tensors
+        )
+
     def source(self, name: str, view: View, dtype: DType | None = None) -> Source:
         """The hook for a tensor, a host scalar or a `counter`."""
         kernel, own = self.kernel, self[view]
@@ -173,6 +180,7 @@ class Nest:
             tiles=self._tiles,
             copy=copy if copy and copy.is_unit(-1) else None,
             after_packets=False,
+            masks_tails=bool(outer) and self._has_plain_words() and not kernel.unbounded,
             height=height,
             breadth=breadth,
         )

@@ -24,6 +24,7 @@ from xlk.tracing.trace import Call, place
 FIRST_TRACE_SLOT = 2**40
 # A hook's index may be divided by a constant up to this, to reach the axes of a map.
 _SHORT = 4
+_FAR = 16  # elements, or a cache line
 # The leaf for the value that a template stores. It sorts before the leaves of a map's loads.
 _STORED_VALUE = -1
 
@@ -253,6 +254,8 @@ class _Forwarded(_Unstored):
 
         (value,) = ex.substitute([value], leaf, {})
         sources = [kernel.leaf(x, loads, work.tables) for x in ex.arguments(value)[1:]]
+        # A CPU transposes faster by a map's tiles than by storing a vector lane by lane.
+        self._scatters = kernel.target.schedule == "cpu"
         self._map = kernel.finish(value, [None, *sources])
 
     def prefetch(self, *index: Index, ahead: Index = 0) -> str:
@@ -276,6 +279,8 @@ class _Forwarded(_Unstored):
         if width == 1:
             return self.store(*index, value=value)
         along, at = self._indexing.vector_axis(axis), self._indexing(index)
+        if self._scatters and abs(self._target.view.strides[along]) > _FAR and self.is_unit(axis):
+            raise Unfusable
         if not self._stores_vectors:
             return self._store_lanes(width, index, value, axis, count)
         value = self._finished_vector(width, value, index, axis, count)

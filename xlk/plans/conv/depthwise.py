@@ -11,6 +11,7 @@ from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.layout import ceil_div, round_up
 from xlk.plans.conv.problem import Convolution
+from xlk.plans.conv.weights import Method
 from xlk.plans.gemm.tiles import Tile
 from xlk.plans.plan import Plan
 from xlk.plans.window import Axis
@@ -26,14 +27,16 @@ _MIN_WORK = 2**16  # multiply-adds that repay waking another core
 _ITEMS_PER_CORE = 16
 
 
-def emit(plan: Plan, problem: Convolution, weight: View) -> None:
-    """`weight` is (group, output, input, row, column). Only the CPU's pixels kernel takes several
-    inputs: as many as there are outputs, and a power of two."""
-    inputs = weight.shape[2]
-    if inputs > 1:
-        problem, weight = problem.with_views(_flatten_groups), _flatten_groups(weight, 0)
-    lanes = max(plan.target.lanes(problem.dtype), inputs)
-    by_pixels = inputs > 1 or (problem.channels_last and problem.x.shape[3] >= _MIN_CHANNELS)
+def emit(plan: Plan, problem: Convolution, weight: View, method: Method) -> None:
+    """`weight` is (group, output, input, row, column). A narrow group has 2, 4 or 8 outputs, and as
+    many inputs or one."""
+    lanes = plan.target.lanes(problem.dtype)
+    if method == "narrow":
+        group = weight.shape[1]
+        flat = problem.with_views(_flatten_groups)
+        _emit_pixels(plan, flat, _flatten_groups(weight, 0), max(lanes, group), group)
+        return
+    by_pixels = problem.channels_last and problem.x.shape[3] >= _MIN_CHANNELS
     if plan.target.schedule == "gpu":
         _emit_gpu(plan, problem, weight, lanes)
     elif not by_pixels and (patch := _patch(problem, lanes)):
@@ -80,12 +83,15 @@ def _emit_planes(
     _launch_runs(kernel, body, images * groups * down * across, problem, weight)
 
 
-def _emit_pixels(plan: Plan, problem: Convolution, weight: View, lanes: int) -> None:
+def _emit_pixels(
+    plan: Plan, problem: Convolution, weight: View, lanes: int, group: int = 1
+) -> None:
     kernel, columns = plan.kernel(), problem.columns
     images, height, width, _, outputs = problem.out.shape
     tile = Tile(next(pixels for pixels in _PIXELS if pixels <= width), 1, lanes)
     beyond = (width - 1) * columns.stride + columns.span - columns.before - columns.size
     problem.declare(kernel)
+    kernel.size("channels", problem.out.shape[3])
 
     def fixed(view: View, axis: int) -> list[int]:
         """A step of a pixel or so is a constant, which spares each load an addition."""
@@ -100,6 +106,7 @@ def _emit_pixels(plan: Plan, problem: Convolution, weight: View, lanes: int) -> 
         t=compute_type(problem.dtype),
         problem=problem,
         tile=tile,
+        group=group,
         readers=_readers(columns, tile) if columns.kernel <= _UNROLLED else None,
         margin=max(columns.span // 2, columns.before, beyond),
     )

@@ -13,8 +13,10 @@ from xlk.plans.gemm.tiles import Tile
 from xlk.plans.plan import Plan
 
 _CAPACITY = 4096  # elements of a patch: with the weights, it stays in L1
-_STRIP = 64  # about so many columns of output
-_MAX_INPUTS, _MAX_TAPS, _MAX_SIZE = 15, 1024, 16384
+_MAX_STRIP = 64  # columns of output
+_LINE = 1024  # elements of a patch's row, unless one tile needs more
+_MAX_TAPS, _MAX_SIZE = 1024, 16384
+_SHORT = 16  # a step of the input up to this is a constant
 _MIN_WORK = 2**17  # multiply-adds that repay waking another core
 
 
@@ -23,6 +25,7 @@ class Patch(NamedTuple):
     corner of its window, in the order of the weights."""
 
     size: int
+    strip: int  # the most columns of output
     columns: int
     row: int
     column: int
@@ -39,7 +42,8 @@ def _patch(problem: Convolution, tile: Tile) -> Patch:
     """It lies as the input does: by pixels, or by planes within each row."""
     rows, columns, x = problem.rows, problem.columns, problem.x
     inputs = x.shape[4]
-    width = (round_up(_STRIP, tile.height) - 1) * columns.stride + columns.span
+    strip = round_up(max(1, min(_MAX_STRIP, _LINE // (inputs * columns.stride))), tile.height)
+    width = (strip - 1) * columns.stride + columns.span
     by_planes = inputs == 1 or abs(x.strides[2]) < abs(x.strides[4])
     column, channel = (1, round_up(width, tile.lanes)) if by_planes else (inputs, 1)
     row = round_up(inputs * (channel if by_planes else width), tile.lanes)
@@ -49,14 +53,16 @@ def _patch(problem: Convolution, tile: Tile) -> Patch:
     ]
     is_dense = x.strides[2] == 1 if by_planes else x.strides[2::2] == (inputs, 1)
     is_plain = is_dense and x.dtype == problem.dtype
-    size = max(_CAPACITY, (rows.span + rows.stride) * row)
-    return Patch(size, width, row, column, channel, distances, is_plain)
+    size = max(
+        _CAPACITY, min(_MAX_SIZE // row * row, (rows.span + 5 * rows.stride) * row), rows.span * row
+    )
+    return Patch(size, strip, width, row, column, channel, distances, is_plain)
 
 
 def suits(plan: Plan, problem: Convolution, weight: View) -> bool:
     rows, columns, inputs = problem.rows, problem.columns, problem.x.shape[4]
     taps = rows.kernel * columns.kernel * inputs
-    if weight.ndim != 6 or inputs > _MAX_INPUTS or not inputs < taps <= _MAX_TAPS:
+    if weight.ndim != 6 or not inputs < taps <= _MAX_TAPS:
         return False
     return _patch(problem, _tile(plan, problem)).size <= _MAX_SIZE
 
@@ -66,7 +72,7 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
     target, kernel, tile = plan.target, plan.kernel(), _tile(plan, problem)
     patch, rows = _patch(problem, tile), problem.rows
     images, height, width, groups, outputs = problem.out.shape
-    across = ceil_div(width, round_up(_STRIP, tile.height))
+    across = ceil_div(width, patch.strip)
     strip = round_up(ceil_div(width, across), tile.height)
     across = ceil_div(width, strip)
 
@@ -78,7 +84,7 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
     for name, value in {"band": band, "strip": strip, "down": down, "across": across}.items():
         kernel.size(name, value)
     problem.declare(kernel)
-    short = [axis for axis in (2, 4) if abs(problem.x.strides[axis]) <= _MAX_INPUTS]
+    short = [axis for axis in (2, 4) if abs(problem.x.strides[axis]) <= _SHORT]
     by_pixels = [2] if problem.out.strides[2] == groups * outputs else []
     body = kernel.render(
         "conv/patches_cpu.cl.j2",

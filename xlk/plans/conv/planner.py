@@ -95,7 +95,7 @@ def _plan(
     if not is_packed:
         weight = _usable(plan, filters, packing, weight)
     if method in ("depthwise", "narrow"):
-        depthwise.emit(plan, problem, weight.permute(map(packing.order.index, range(5))))
+        depthwise.emit(plan, problem, weight.permute(map(packing.order.index, range(5))), method)
     elif method == "winograd":
         winograd.emit(plan, problem, weight)
     elif patches.suits(plan, problem, weight):

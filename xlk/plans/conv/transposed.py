@@ -3,7 +3,7 @@
 | Case | Launches |
 |---|---|
 | Channels last, and windows that tile the result | A product for each tap, stored in its place |
-| The same with few outputs | One product makes every window, and a map puts them in place |
+| The same with few outputs | One product makes every window, and maps put them in place |
 | One input and one output in each group | Each output pixel multiplies and adds up its taps |
 | All others | One product makes every window, in scratch, and each output pixel adds up its taps |
 """
@@ -142,14 +142,13 @@ def _is_tiled(filters: TransposedFilters, x: View, out: View) -> bool:
 
 
 def _emit_shuffle(plan: Plan, taps: View, out: View, epilogue: Epilogue | None) -> None:
-    """`taps` is as `_windows` gives it."""
-
-    def by_window(view: View) -> View:
-        return split_axis(split_axis(view, 2, taps.shape[2]), 1, taps.shape[1])
-
+    """`taps` is as `_windows` gives it. The epilogue is a map of its own, so that its vectors are
+    full whatever the window's width."""
+    by_rows = taps.permute((0, 1, 3, 2, 4, 5))
+    emit_copy(plan, by_rows, sums := plan.scratch(by_rows.shape, taps.dtype), name="copy")
     epilogue = epilogue or Epilogue(ex.Arg(0, taps.dtype))
-    operands = [taps.permute((0, 1, 3, 2, 4, 5)), *map(by_window, epilogue.operands)]
-    emit_map(plan, ex.cast(epilogue.expression, out.dtype), operands, by_window(out))
+    operands = [_reshaped(plan, sums, out.shape), *epilogue.operands]
+    emit_map(plan, ex.cast(epilogue.expression, out.dtype), operands, out)
 
 
 def _emit_tiles(plan: Plan, x: View, weight: View, out: View, epilogue: Epilogue | None) -> None:
@@ -192,7 +191,7 @@ def _windows(plan: Plan, filters: TransposedFilters, x: View, weight: View, dtyp
     columns = math.prod(window) // products * outputs
     matrices = _reshaped(plan, weight, (groups, inputs, products, columns)).permute((2, 0, 1, 3))
     result = _reshaped(plan, taps, (count, products, groups, columns)).permute((1, 2, 0, 3))
-    emit_product(plan, pixels, matrices, result)
+    emit_product(plan, pixels, matrices, result, is_layer=True)
     return taps
 
 

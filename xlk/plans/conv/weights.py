@@ -40,11 +40,11 @@ class Filters(NamedTuple):
 
     def method(self, target: Target) -> Method:
         _, outputs, inputs, *_ = self.grouped
-        if inputs == 1 and outputs <= _MAX_MULTIPLIER:
-            return "depthwise"
-        narrow = self.groups > 1 and inputs == outputs and inputs in _NARROW_GROUPS
+        narrow = self.groups > 1 and outputs in _NARROW_GROUPS and inputs in (1, outputs)
         if narrow and self.layout == "NHWC" and target.schedule == "cpu":
             return "narrow"
+        if inputs == 1 and outputs <= _MAX_MULTIPLIER:
+            return "depthwise"
         plain = self.window[:3] == ((3, 3), (1, 1), (1, 1))
         deep = min(outputs, inputs) >= _MIN_WINOGRAD_CHANNELS and inputs <= MAX_WINOGRAD_CHANNELS
         return "winograd" if plain and deep and target.schedule == "cpu" else "product"

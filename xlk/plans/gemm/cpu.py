@@ -79,8 +79,10 @@ def panel_width(target: Target, dtype: DType) -> int:
 
 
 def emit(plan: Plan, product: Product) -> None:
+    if (product.has_loader or product.weights == "b") and _suits_in_place(product):
+        return _in_place(plan, product)
     if product.has_loader:
-        return (_in_place if _suits_in_place(product) else _blocked)(plan, product)
+        return _blocked(plan, product)
     lanes, wide = plan.target.lanes(product.dtype), product.wide()
     a_lies, b_lies = (is_along_k(view) and view.strides[-2] == 1 for view in wide.views)
     if wide.k >= 2 * lanes and b_lies and (a_lies or wide.m == 1):
@@ -187,7 +189,7 @@ def _in_place(plan: Plan, product: Product) -> None:
     # In a narrow layer each multiply has its own load, which is slower with an index register. So
     # the rows are a constant apart, and as they then take no registers, there can be more.
     assert isinstance(product.a, View)
-    is_narrow = isinstance(product.b, Panels) and tile.vectors == 1
+    is_narrow = tile.vectors == 1 and (isinstance(product.b, Panels) or product.weights == "b")
     is_constant = is_narrow and 0 < product.a.strides[-1] <= 2 * product.k
     if is_constant:
         tile = tile.taller(plan.target)

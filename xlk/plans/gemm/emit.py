@@ -27,9 +27,12 @@ def emit_product(
     b: View | MakeLoader,
     out: View,
     epilogue: Epilogue | None = None,
+    *,
+    is_layer: bool = False,
 ) -> None:
     """`out = epilogue(a @ b)` for `a` of `[..., m, k]` and `b` of `[..., k, n]`, whose batch axes
-    broadcast to those of `out`. The sum has the dtype of the epilogue's `Arg(0)`."""
+    broadcast to those of `out`. The sum has the dtype of the epilogue's `Arg(0)`. If it `is_layer`,
+    `b` is weights, whose shape may enter the source."""
     if not out.size:
         return
     dtype = ex.arguments(epilogue.expression)[0].dtype if epilogue else accumulator(out.dtype)
@@ -40,7 +43,7 @@ def emit_product(
     a = swap_last(a.broadcast_to(batch + a.shape[-2:]))
     if isinstance(b, View):
         b = b.broadcast_to(batch + b.shape[-2:])
-    schedule(plan, Product(a, b, out, dtype, epilogue).simplified())
+    schedule(plan, Product(a, b, out, dtype, epilogue, weights="b" * is_layer).simplified())
 
 
 def schedule(plan: Plan, product: Product) -> None:
