@@ -66,13 +66,44 @@ def _remedy(device: xlk.Device) -> str:
     return "update this device's driver from its vendor, or choose another with XLK_DEVICE"
 
 
+def bench(file: str, shapes: dict[str, tuple[int, ...]]) -> int:
+    """Prints a model's inputs and outputs, its times and its costliest layers."""
+    from xlk.models.timing import report  # it imports every op
+
+    try:
+        for line in report(file, shapes):
+            print(line, flush=True)
+    except (xlk.Error, OSError, MemoryError, ModuleNotFoundError) as error:
+        print(f"xlk: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, listed = text.rpartition("=")
+    extents = [extent.strip() for extent in listed.split(",")] if listed else []
+    if not all(extent.isdecimal() for extent in extents):
+        raise argparse.ArgumentTypeError(f"expected one like NAME=1,3,320,320, not {text!r}")
+    return name, tuple(map(int, extents))
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="xlk", description="OpenCL tensors for Python.")
     parser.add_argument("--version", action="version", version=f"xlk {xlk.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="list the devices and run a kernel on each")
-    parser.parse_args(arguments)
+    timing = commands.add_parser("bench", help="time an ONNX or TFLite model on made-up inputs")
+    timing.add_argument("file", help="the model")
+    timing.add_argument(
+        "--shape",
+        type=_named_shape,
+        action="append",
+        default=[],
+        metavar="NAME=1,3,320,320",
+        help="the shape of an input with dynamic extents; a model's only input needs no NAME=",
+    )
+    chosen = parser.parse_args(arguments)
     try:
-        return info()
-    except ValueError as error:  # a bad XLK_SCHEDULE
+        return info() if chosen.command == "info" else bench(chosen.file, dict(chosen.shape))
+    except ValueError as error:  # a bad XLK_SCHEDULE, or a shape that does not fit
         parser.exit(1, f"xlk: {error}\n")
