@@ -91,7 +91,8 @@ def resize(*operands, x=IMAGE, last=True, **attributes):
 IMAGE_CASES = {
     "resize": resize(None, None, np.int64([2, 20, 11, 7]), mode="linear"),
     "resize a crop": resize(
-        np.float32([-0.2, 0.1, 0.9, 1.3]), None, np.int64([7, 8]), axes=[2, 3], mode="linear", **CROP
+        np.float32([-0.2, 0.1, 0.9, 1.3]), None, np.int64([7, 8]), axes=[2, 3], mode="linear",
+        **CROP,
     ),
     "transposed": Case(
         "ConvTranspose", IMAGE, normal(20, 18, 3, 4), normal(18), last=True, strides=[2, 2],
@@ -115,14 +116,18 @@ BOTH_WAYS = {"direction": "bidirectional"}
 RUNTIME_CASES = {
     **CASES,
     "upsample 9": Case("Upsample", IMAGE, np.float32([1, 1, 2.5, 3]), opset=9, last=True),
-    "upsample 9, linear": Case("Upsample", IMAGE, np.float32([1, 1, 2, 1.5]), opset=9, mode="linear"),
+    "upsample 9, linear": Case(
+        "Upsample", IMAGE, np.float32([1, 1, 2, 1.5]), opset=9, mode="linear"
+    ),
     "resize 10": resize(np.float32([1, 1, 0.6, 1.7]), opset=10),
     "resize 11": resize(
         np.float32([]), np.float32([]), np.int64([2, 20, 4, 13]), opset=11, nearest_mode="floor",
         coordinate_transformation_mode="tf_half_pixel_for_nn",
     ),
     "resize every axis": resize(None, np.float32([2, 0.7, 1.5, 0.5])),
-    "resize a volume": resize(None, np.float32([1, 1, 2, 0.7, 3]), x=normal(1, 2, 3, 4, 5), mode="linear"),
+    "resize a volume": resize(
+        None, np.float32([1, 1, 2, 0.7, 3]), x=normal(1, 2, 3, 4, 5), mode="linear"
+    ),
     "resize bytes": resize(None, np.float32([1, 1, 2, 2]), x=sample((1, 3, 4, 5), np.uint8)),
     **{
         f"transposed, {attributes}": Case(
@@ -142,14 +147,18 @@ RUNTIME_CASES = {
         "ConvTranspose", normal(2, 6, 9), normal(6, 4, 5), strides=[3], dilations=[2], group=2,
         pads=[1, 2], output_padding=[1],
     ),
-    "transposed depthwise": Case("ConvTranspose", IMAGE, normal(20, 1, 4, 4), strides=[2, 2], group=20),
+    "transposed depthwise": Case(
+        "ConvTranspose", IMAGE, normal(20, 1, 4, 4), strides=[2, 2], group=20
+    ),
     "grid sample 16": Case(
         "GridSample", IMAGE, normal(2, 3, 5, 2), fed=2, opset=16, last=True, mode="bicubic",
         padding_mode="reflection",
     ),
     "space to depth": Case("SpaceToDepth", IMAGE, last=True, blocksize=3, opset=9),
     "depth to space 9": Case("DepthToSpace", IMAGE, last=True, blocksize=2, opset=9),
-    "group norm": Case("GroupNormalization", IMAGE, normal(20), normal(20), last=True, num_groups=2),
+    "group norm": Case(
+        "GroupNormalization", IMAGE, normal(20), normal(20), last=True, num_groups=2
+    ),
     "lrn": Case("LRN", IMAGE, last=True, size=5, alpha=0.5, beta=0.6, bias=2.0),
     "lstm, both ways": recurrent("LSTM", 2, LENGTHS, STATE, -STATE, normal(2, 72), **BOTH_WAYS),
     "lstm, clipped": recurrent("LSTM", 1, clip=0.7, input_forget=1, direction="reverse", opset=9),
