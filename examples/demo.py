@@ -30,11 +30,7 @@ def main() -> None:
     arguments = parse()
     reader = video.Reader(arguments.video, arguments.frames)
     footage = video.Reader(arguments.subject) if arguments.subject else None
-    picture = arguments.output.with_suffix(".png")
-    taken = [Path(source.name).resolve() for source in (reader, footage) if source]
-    for path in (arguments.output, picture):
-        if path.resolve() in taken or picture == arguments.output:
-            raise video.VideoError(f"cannot write {path}: choose another --output, ending in .mp4")
+    picture = video.picture_beside(arguments.output, reader, footage)
     print(f"device: {xlk.get_device().name}")
 
     badge, grade, gamma = map(xlk.asarray, (props.badge(), studio.GRADE, studio.GAMMA))
@@ -67,11 +63,7 @@ def main() -> None:
         raise KeyboardInterrupt
 
     sheet.save(picture)
-    median, worst = np.percentile(seconds, [50, 99]) * 1e3
-    print(
-        f"{len(seconds)} frames of {width}x{height}: {median:.2f} ms a frame (median), "
-        f"{worst:.2f} ms (99th percentile), with upload and download, without decoding and encoding"
-    )
+    video.report(seconds, result.shape)
     print(f"wrote {arguments.output} and {picture}")
 
 

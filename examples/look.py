@@ -60,9 +60,7 @@ def main() -> None:
         parser.error("--frames must be at least 1")
 
     reader = video.Reader(arguments.video, arguments.frames)
-    picture = arguments.output.with_suffix(".png")
-    if picture.resolve() in (Path(reader.name).resolve(), arguments.output.resolve()):
-        raise video.VideoError(f"cannot write {picture}: choose another --output, ending in .mp4")
+    picture = video.picture_beside(arguments.output, reader)
     print(f"device: {xlk.get_device().name}")
     look, seconds = None, []
     with video.Writer(arguments.output, reader) as writer, suppress(KeyboardInterrupt):
@@ -83,12 +81,7 @@ def main() -> None:
         raise KeyboardInterrupt
 
     Image.fromarray(pair).save(picture)
-    median, worst = np.percentile(seconds, [50, 99]) * 1e3
-    print(
-        f"{len(seconds)} frames of {frame.shape[1]}x{frame.shape[0]}: {median:.2f} ms a frame "
-        f"(median), {worst:.2f} ms (99th percentile), with upload and download, "
-        "without decoding and encoding"
-    )
+    video.report(seconds, result.shape)
     print(f"wrote {arguments.output} and {picture}")
 
 

@@ -1,0 +1,183 @@
+"""Blurs the background of a video call, with MediaPipe's selfie model."""
+
+import argparse
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import video
+import wheel_models
+from PIL import Image
+
+import xlk
+from xlk import image
+
+# The blurs and the outline are worked out on copies of the frame with this many rows.
+BLUR_HEIGHT, EDGE_HEIGHT = 180, 360
+MAX_BLUR = 0.05  # The Gaussian's window has a fixed size, which a wider one would not fit.
+
+
+@dataclass
+class Settings:
+    """Lengths are shares of the frame's height. A change takes effect at the next frame."""
+
+    blur: float = 0.02  # the sigma of the background's blur
+    smoothing: float = 0.6  # how much of the last mask stays where the new one is much the same
+    reach: float = 0.01  # how far the model's outline may move to meet an edge of the frame
+    contrast: float = 60.0  # colours that are closer than this, of 255, make no edge
+
+
+class BackgroundBlur:
+    """Give `step` each RGB frame. `model` takes an RGB image of 0 to 1, and gives a mask."""
+
+    def __init__(self, model, settings: Settings) -> None:
+        shape = model.inputs[0].shape if len(model.inputs) == 1 else None
+        is_image = shape and len(shape) == 4 and 3 in (shape[1], shape[3])
+        if not is_image or model.inputs[0].dtype.kind != "f":
+            raise video.VideoError(
+                f"the model must take one RGB image of floats, but it is {model}"
+            )
+        self.model, self.settings, self.planar = model, settings, shape[3] != 3
+        self.size = [extent or 256 for extent in (shape[2:] if self.planar else shape[1:3])]
+        self.mask = None
+
+    @xlk.jit
+    def step(self, frame):
+        """The frame with its background blurred, and the person's opacity: both are uint8."""
+        sharp = scaled(frame, EDGE_HEIGHT)
+        small = scaled(sharp, BLUR_HEIGHT).astype(xlk.float32)
+        mask = resized_like(self.smooth(self.segment(sharp)), small)[..., None]
+
+        # The opacity is a linear function of a pixel's colour. That function changes slowly, so it
+        # can be enlarged, and the frame's own pixels bring the detail.
+        line = resized_like(self.refine(small, mask), sharp)
+        alpha = (dot(line, sharp) + line[..., 3:])[..., 0]
+        alpha = xlk.clip((alpha - 0.3) / 0.65, 0, 1)
+        alpha = xlk.saturate_cast(255 * alpha * alpha * (3 - 2 * alpha), xlk.uint8)
+        alpha = resized_like(alpha, frame)
+
+        # A plain blur would smear the person into a halo, so only the background takes part.
+        behind, _ = local_mean(small, 1 - 2 * image.dilate(mask, 3), self.settings.blur)
+        behind = resized_like(xlk.saturate_cast(behind, xlk.uint8), frame)
+        return image.blend(frame, behind, alpha), alpha
+
+    def segment(self, frame):
+        height, width = self.size
+        rgb = image.resize(frame, height=height, width=width, interpolation="area") / 255
+        rgb = xlk.moveaxis(rgb, 2, 0) if self.planar else rgb
+        (port,) = self.model.inputs
+        mask, *_ = self.model.run({port.name: rgb[None].astype(port.dtype)}).values()
+        if [n for n in mask.shape if n != 1] != self.size:
+            raise video.VideoError(f"the model must give a mask of its input's size: {mask.shape}")
+        return xlk.clip(mask.reshape(self.size).astype(xlk.float32), 0, 1)
+
+    def smooth(self, mask):
+        """A small change is flicker and is damped; a large one is movement and is followed."""
+        if self.mask is not None:
+            change = self.mask - mask
+            mask = mask + change * self.settings.smoothing * (1 - abs(change))
+        self.mask = mask
+        return mask
+
+    def refine(self, small, mask):
+        """Near the outline, a pixel is as opaque as its colour is far along the way from the
+        background's colour to the person's. Returns that rule: three slopes and an offset."""
+        front, near_front = local_mean(small, xlk.maximum(2 * mask - 1, 0), self.settings.reach)
+        back, near_back = local_mean(small, xlk.maximum(1 - 2 * mask, 0), self.settings.reach)
+        way = front - back
+        trust = xlk.minimum(8 * near_front * near_back, 1)
+        slopes = trust * way / (dot(way, way) + self.settings.contrast**2)
+        return xlk.concat([slopes, mask - dot(slopes, back + mask * way)], axis=2)
+
+
+def scaled(frame, rows):
+    height, width, _ = frame.shape
+    return image.resize(
+        frame, height=rows, width=max(rows * width // height, 1), interpolation="area"
+    )
+
+
+def resized_like(picture, other):
+    return image.resize(picture, height=other.shape[0], width=other.shape[1])
+
+
+def local_mean(colours, weight, sigma):
+    """The weighted mean colour around each pixel, and the mean weight there."""
+    weight = xlk.maximum(weight, 1e-4)  # where nothing counts, everything does
+    # gaussian_blur reads its sigma in Python, so a slider would make jit trace at each move.
+    bell = xlk.exp(-0.5 * (xlk.arange(-16.0, 17.0) / (sigma * BLUR_HEIGHT + 1e-3)) ** 2)
+    bell = bell / xlk.sum(bell)
+    sums = image.sep_filter2d(xlk.concat([colours * weight, weight], axis=2), bell, bell)
+    return sums[..., :3] / sums[..., 3:], sums[..., 3:]
+
+
+def dot(a, b):
+    return sum(a[..., c : c + 1] * b[..., c : c + 1] for c in range(3))
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("video", nargs="?", help="a file or a camera; by default, a sample clip")
+    parser.add_argument("--model", type=Path, help="another segmentation model, ONNX or TFLite")
+    parser.add_argument(
+        "--blur", type=float, default=Settings.blur, help="as a share of the height"
+    )
+    parser.add_argument("-o", "--output", type=Path, default=Path("call.mp4"))
+    parser.add_argument("--frames", type=int, help="stop after this many (or press Ctrl-C)")
+    arguments = parser.parse_args()
+    if arguments.frames is not None and arguments.frames < 1:
+        parser.error("--frames must be at least 1")
+    if not 0 < arguments.blur <= MAX_BLUR:
+        parser.error(f"--blur must be above 0 and at most {MAX_BLUR}")
+    return arguments
+
+
+def load(path: Path | None):
+    try:
+        return xlk.load_model(path or wheel_models.fetch("selfie_segmentation.tflite"))
+    except wheel_models.FetchError as error:
+        raise video.VideoError(f"{error}; give a model with --model FILE") from None
+    except (OSError, ModuleNotFoundError) as error:
+        raise video.VideoError(f"cannot read the model: {error}") from None
+
+
+def main() -> None:
+    arguments = parse()
+    reader = video.Reader(
+        arguments.video or video.sample_clip("carphone_pristine"), arguments.frames
+    )
+    picture = video.picture_beside(arguments.output, reader)
+    frames = iter(reader)
+    if not arguments.video:  # The sample is small and 4:3, so it is enlarged and cut to 720p.
+        frames = (frame[60:780] for frame in reader.frames("rgb24", height=960, width=1280))
+    print(f"device: {xlk.get_device().name}")
+
+    seconds = []
+    with video.Writer(arguments.output, reader) as writer, suppress(KeyboardInterrupt):
+        effect = BackgroundBlur(load(arguments.model), Settings(blur=arguments.blur))
+        for number, frame in enumerate(frames):
+            start = time.perf_counter()
+            if not number:
+                result = np.empty(frame.shape, np.uint8)
+                effect.step.warmup(frame)
+                effect.step.warmup(frame)  # jit drops a trace during which a template was loaded
+                print(f"warm-up: {time.perf_counter() - start:.2f} s")
+                start = time.perf_counter()
+            with xlk.no_compile(retrace=False):
+                effect.step(frame)[0].numpy(result)
+            seconds.append(time.perf_counter() - start)
+            if number in (0, (reader.count or 60) // 3):
+                pair = np.hstack([frame, result])
+            writer.write(result)
+    if not seconds:
+        raise KeyboardInterrupt
+
+    Image.fromarray(pair).save(picture)
+    video.report(seconds, frame.shape)
+    print(f"wrote {arguments.output} and {picture}")
+
+
+if __name__ == "__main__":
+    video.run(main)
