@@ -1,6 +1,7 @@
 """What reading a TFLite file gives and refuses. None of this needs a device."""
 
 import contextlib
+import re
 
 import numpy as np
 import pytest
@@ -10,10 +11,10 @@ from hypothesis import strategies as st
 import xlk
 from tests.models.tflite_cases import CASES, floats, options, sparse
 from tests.models.tflite_files import File, convolution, int32, table
-from tests.support import run_python, sample
+from tests.support import ROOT, run_python, sample
 from xlk.models.graph import Port
 from xlk.models.loading import read_graph
-from xlk.models.tflite_reader import read
+from xlk.models.tflite_reader import TRANSLATORS, read
 
 
 def saved(case):
@@ -173,3 +174,9 @@ def test_damage_raises_nothing_but_a_model_error(number, random):
         data[random.randrange(len(data))] = random.choice([0, 1, 2, 127, 128, 255])
     with contextlib.suppress(xlk.ModelError):  # a changed weight makes a valid model
         assert read_graph(bytes(data)).outputs
+
+
+def test_the_manual_lists_the_ops_that_are_translated():
+    page = (ROOT / "docs" / "tflite.md").read_text("utf-8")
+    listed = page[page.index("## Built-in ops") : page.index("## What is refused")]
+    assert set(re.findall(r"`(\w+)`", listed)) == set(TRANSLATORS)
