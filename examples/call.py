@@ -160,9 +160,9 @@ def main() -> None:
         for number, frame in enumerate(frames):
             start = time.perf_counter()
             if not number:
+                print("warming up: the first run compiles the kernels", flush=True)
                 result = np.empty(frame.shape, np.uint8)
                 effect.step.warmup(frame)
-                effect.step.warmup(frame)  # jit drops a trace during which a template was loaded
                 print(f"warm-up: {time.perf_counter() - start:.2f} s")
                 start = time.perf_counter()
             with xlk.no_compile(retrace=False):
