@@ -115,6 +115,17 @@ def test_each_shape_has_a_plan_and_all_share_the_weights():
     assert xlk.memory_info().live_bytes == held
 
 
+def test_the_plan_that_was_unused_for_longest_is_dropped(monkeypatch):
+    monkeypatch.setattr("xlk.models.model._MAX_PLANS", 2)
+    model = load(RESHAPE)
+    for shape in ([2, 3], [3, 2], [2, 3], [6, 1]):
+        model(A.ravel(), shape)
+    with xlk.no_compile(retrace=False):
+        assert model(A.ravel(), [2, 3]).shape == (2, 3)
+        with pytest.raises(xlk.CompileError, match="traced"):
+            model(A.ravel(), [3, 2])
+
+
 def test_an_empty_batch_and_nan():
     model = load(proto("float[N, 3] a, float[3] b", "y = Sub(a, b)"))
     assert model(np.empty((0, 3), np.float32), B).shape == (0, 3)
