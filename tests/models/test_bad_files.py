@@ -12,6 +12,7 @@ import xlk
 from tests.models.onnx_files import assert_like_reference, load, proto
 from tests.support import run_python, sample
 from xlk.models.loading import read_graph
+from xlk.models.ops import OPS
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"
 
@@ -80,6 +81,13 @@ def test_what_is_no_file(tmp_path):
 def test_a_graph_that_cannot_run(body, cause):
     with pytest.raises(xlk.ModelError, match=cause):
         load(proto("float[3] x", body))
+
+
+def test_each_attribute_of_the_table_has_a_type_that_can_be_checked():
+    for op in OPS.values():
+        for name, parameter in op.attributes.items():
+            assert not op.accepts(name, b"bytes")
+            assert parameter.default is parameter.empty or op.accepts(name, parameter.default)
 
 
 def test_every_unsupported_op_is_listed_once_with_a_node():

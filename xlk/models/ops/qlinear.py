@@ -58,6 +58,7 @@ def _unary(name: str) -> Callable[[Callable[..., Tensor]], None]:
         *operands, _ = inspect.signature(quantized).parameters.values()
         _, *attributes = inspect.signature(function).parameters.values()
         vars(quantized)["__signature__"] = inspect.Signature([*operands, *attributes])
+        quantized.__annotations__ |= function.__annotations__
         op(f"com.microsoft.{name}", packs=_LEVELS)(quantized)
 
     return enter
