@@ -1,6 +1,5 @@
 """A sample of ONNX's node tests, and real models. The models are fetched on first use."""
 
-import gc
 import importlib
 import zlib
 
@@ -39,7 +38,6 @@ def assert_like_runtime(path, *feeds):
         (expected,) = session.run(None, inputs)
         assert np.ptp(expected) > 0.5  # the model has found something
         assert_same(model(**inputs), expected, atol=1e-3 * np.abs(expected).max())
-        gc.collect()  # the garbage of the trace holds its inputs
         with counting() as counts:
             model(**inputs)
         assert (counts.compiles, counts.allocations) == (0, 0)

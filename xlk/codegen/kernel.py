@@ -254,9 +254,11 @@ class KernelBuilder:
         used = [p.view.dtype for p in self._arguments.pointers.values()]
         used += [value.dtype for value in self._arguments.values.values()]
         whole = "\n".join([code, *functions])
-        mentioned = re.search(r"\bdouble\d*\b", whole)
+        mentioned = "double" in whole and re.search(r"\bdouble\d*\b", whole)
         widths = (
-            re.findall(r"\bv(?:load|store)(4|8|16)\(", whole) if self.target.inline_math else []
+            re.findall(r"v(?<!\wv)(?:load|store)(4|8|16)\(", whole)
+            if self.target.inline_math
+            else []
         )
         if float64 in used:
             self.target.check_dtype(float64)

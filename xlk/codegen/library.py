@@ -17,7 +17,8 @@ from xlk.codegen.ctype import TYPE_PATTERN, CType
 from xlk.codegen.environment import environment
 from xlk.target import Target
 
-_CALL = re.compile(rf"\bxlk_([a-z0-9_]+?)((?:_{TYPE_PATTERN})+)(?=\()")
+# A pattern that begins with a literal is searched for many times faster than one with `\b`.
+_CALL = re.compile(rf"xlk_(?<!\wxlk_)([a-z0-9_]+?)((?:_{TYPE_PATTERN})+)(?=\()")
 
 
 @cache

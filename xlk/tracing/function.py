@@ -170,7 +170,9 @@ class Jitted(Generic[P, R]):
     def _first_values(replay: Replay, recording: Recording, invocation: Invocation) -> Values:
         """The settings as they are after the compile, if the trace holds for those."""
         values = "" if recording.single_use else replay.bind(invocation.inputs)
-        return recording.host.values if isinstance(values, str) else values
+        recorded = recording.host.values.copy()
+        recording.host.values.clear()  # the recorder is in a cycle, and would keep the arguments
+        return recorded if isinstance(values, str) else values
 
     def _remember(self, key: Key, replay: Replay, recording: Recording) -> None:
         if recording.single_use:

@@ -34,9 +34,9 @@ def is_users_module(name: str) -> bool:
 
 
 def is_users_namespace(namespace: dict[str, Any]) -> bool:
-    return "__jinja_template__" not in namespace and is_users_module(
-        str(namespace.get("__name__", "__main__"))
-    )
+    # While a template is first loaded, only its file's name tells what it is.
+    is_template = "__jinja_template__" in namespace or str(namespace.get("__file__"))[-3:] == ".j2"
+    return not is_template and is_users_module(str(namespace.get("__name__", "__main__")))
 
 
 def is_users_class(kind: type) -> bool:
