@@ -14,7 +14,7 @@ from xlk.dtypes import DType, DTypeLike, is_scalar
 from xlk.interception import UploadedArray, compute, tracer
 from xlk.layout import Layout
 from xlk.runtime.device import Device
-from xlk.runtime.pool import size_class
+from xlk.runtime.pool import Storage, size_class
 from xlk.runtime.selection import DeviceLike, get_device
 from xlk.tensor import Tensor, wrap
 
@@ -157,6 +157,24 @@ def upload(array: HostArray, device: Device) -> Tensor:
     result = allocate(array.shape, dtype, device)
     write(result, array)
     return result
+
+
+def borrowed(array: HostArray, device: Device) -> Tensor | None:
+    """A tensor that is only to be read, and is the array's own memory, where that beats a copy.
+    The caller hands it to `give_back` before the array's owner goes on."""
+    flags = array.flags
+    if not (flags.c_contiguous and flags.aligned) or array.dtype == dtypes.bool_ or tracer():
+        return None
+    layout = Layout(array.shape, array.dtype)
+    device._target.check_allocation(layout)
+    buffer = device._queue.borrow(_bytes(array))
+    return buffer and wrap(Storage(buffer, array.nbytes, None), 0, layout, device)
+
+
+def give_back(tensors: Sequence[Tensor]) -> None:
+    """Waits until no kernel reads these borrowed tensors."""
+    if tensors:
+        tensors[0]._device._queue.give_back([x._storage.buffer for x in tensors])
 
 
 def write(tensor: Tensor, array: HostArray, *, overlapped: bool = False) -> None:

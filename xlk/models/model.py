@@ -58,45 +58,68 @@ class Model:
         return self._device
 
     def __call__(self, /, *inputs: TensorLike, **named: TensorLike) -> Any:
-        plan, tensors = self._plan(inputs, named)
-        results = plan(*tensors)
+        results = self._results(inputs, named)
         return results[0] if len(results) == 1 else results
 
     def run(self, inputs: Mapping[str, TensorLike]) -> dict[str, Tensor]:
         """The outputs by name, for the inputs by name."""
         if not isinstance(inputs, Mapping):
             raise TypeError(f"run: expected a dict, not {type(inputs).__name__}. {self._usage()}")
-        plan, tensors = self._plan((), inputs)
-        return {port.name: x for port, x in zip(self._outputs, plan(*tensors), strict=True)}
+        results = self._results((), inputs)
+        return {port.name: x for port, x in zip(self._outputs, results, strict=True)}
 
     def warmup(self, /, *inputs: TensorLike, **named: TensorLike) -> None:
         """Plans and compiles for inputs like these, without running the model."""
-        plan, tensors = self._plan(inputs, named)
-        plan.warmup(*tensors)
+        plan, values = self._plan(inputs, named)
+        plan.warmup(*self._uploaded(values))
 
     def explain(self, /, *inputs: TensorLike, **named: TensorLike) -> str:
         """The kernels that a call with these inputs launches, and the ops that each fuses."""
-        plan, tensors = self._plan(inputs, named)
-        return str(plan.explain(*tensors))
+        plan, values = self._plan(inputs, named)
+        return str(plan.explain(*self._uploaded(values)))
 
-    def _plan(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, list[Tensor]]:
+    def _results(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> tuple[Tensor, ...]:
+        """A model writes to no input, so a CPU reads a large array where it lies."""
+        plan, values = self._plan(inputs, named)
+        tensors, borrowed = [], []
+        for x in values:
+            if (
+                not isinstance(x, Tensor)
+                and (own := transfers.borrowed(x, self._device)) is not None
+            ):
+                borrowed.append(x := own)
+            tensors.append(transfers.as_tensor(x, self._device))
+        try:
+            results: tuple[Tensor, ...] = plan(*tensors)
+        finally:
+            transfers.give_back(borrowed)
+        return results
+
+    def _uploaded(self, values: Sequence[Tensor | HostArray]) -> list[Tensor]:
+        return [transfers.as_tensor(x, self._device) for x in values]
+
+    def _plan(
+        self, inputs: Sequence[Any], named: Mapping[str, Any]
+    ) -> tuple[Any, list[Tensor | HostArray]]:
         """The jitted function for these inputs, and its arguments."""
         given = zip(self._inputs, self._in_order(inputs, named), strict=True)
         checked = [(port, self._checked(port, value)) for port, value in given]
         known = {x.name: self._read(x, value) for x, value in checked if x.name in self._deciding}
-        tensors = [transfers.as_tensor(v, self._device) for x, v in checked if x.name not in known]
-        key = (*[x.shape for x in tensors], *[(x.shape, x.tobytes()) for x in known.values()])
+        values = [value for x, value in checked if x.name not in known]
+        key = (*[x.shape for x in values], *[(x.shape, x.tobytes()) for x in known.values()])
         with self._lock:
             plan = self._plans.pop(key, None) or _jitted(self._graph, self._inputs, known)
             self._plans[key] = plan  # the first is the one that has been unused for longest
             if len(self._plans) > _MAX_PLANS:
                 del self._plans[next(iter(self._plans))]
-        return plan, tensors
+        return plan, values
 
     def _in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         if len(inputs) == len(self._inputs) and not named:
             return inputs
         names = [port.name for port in self._inputs]
+        if not inputs and list(named) == names:
+            return list(named.values())
         rest = names[len(inputs) :]
         faults = [
             *([f"{len(inputs)} inputs are too many"] if len(inputs) > len(names) else []),
@@ -109,6 +132,8 @@ class Model:
         return [*inputs, *(named[name] for name in rest)]
 
     def _checked(self, port: Port, value: Any) -> Tensor | HostArray:
+        if type(value) is np.ndarray and (value.shape, value.dtype) == (port.shape, port.dtype):
+            return value
         if port.name in self._deciding:  # a trace that calls the model holds for this value alone
             value = interception.fixed(interception.on_host(value))
         elif isinstance(value, Tensor) and value.device is not self._device:

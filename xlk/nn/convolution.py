@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from xlk import dispatch, transfers
 from xlk.dispatch import apply
 from xlk.errors import naming
@@ -15,7 +17,7 @@ from xlk.functions.pickling import arguments_of, state_of
 from xlk.layout import is_one_int
 from xlk.nn.layers import ActivationLike, _activation, _storable
 from xlk.plans.conv.planner import plan_convolution, plan_convolution1d
-from xlk.plans.conv.weights import Filters, plan_pack, plan_unpack
+from xlk.plans.conv.weights import Filters, Packing, plan_pack, plan_unpack
 from xlk.plans.gemm.linear import check_bias
 from xlk.plans.window import (
     DenseLayout,
@@ -138,12 +140,18 @@ class Conv2d:
         self._bias = None
         with naming("Conv2d"):
             device = transfers.common_device(weight, bias)
-            weight = as_tensor(weight, device)
+            # An array is uploaded in its packed order, which takes no kernel.
+            is_array = type(weight) is np.ndarray
+            weight = transfers.host_array(weight) if is_array else as_tensor(weight, device)
             self._filters = _filters(weight.shape, stride, padding, dilation, groups, layout)
             if bias is not None:
                 given = as_tensor(bias, device)
                 check_bias(given.shape, self.out_channels)
                 self._bias = dispatch.copy(given) if given is bias else given
+            if is_array:
+                packing = Packing.choose(self._filters, device._target)
+                self._packed = transfers.upload(packing.on_host(self._filters, weight), device)
+                return
         self._packed = apply("Conv2d", plan_pack, (weight,), (self._filters,))
 
     @property

@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ _SHORT_WORK = 2**27
 _BATCH = 256
 # A host array of up to this size is staged, so that uploading it does not drain the queue.
 _STAGED_BYTES = 65536
+# Below this size a copy is quicker than a buffer around the array.
+_BORROWED_BYTES = 2**18
 # Waking PoCL's workers costs more than a launch of up to this cost does. So after a few such
 # launches in a row, the next ones wait behind a gate and are let through together.
 _TINY_WORK, _BURST, _HELD = 2**15, 4, 64
@@ -48,13 +50,14 @@ class WorkQueue:
         self._short_work = _SHORT_WORK * (
             max(1, queue.device.max_compute_units // 2) if is_gpu else 1
         )
-        self._cost, self._count, self._finished_at = 0.0, 0, 0
+        self._cost, self._count = 0.0, 0
+        self._commands = self._finished_at = 0  # the queue is idle while these are equal
         self._milestone: Any = None
         self._staged: deque[Any] = deque()
         # Buffers whose owner has gone, each lot with the event of the last launch that reads it.
         self.outliving: deque[tuple[Any, list[Any]]] = deque()
         self._timed_queue: Any = None
-        self._may_hold = not self._flushes
+        self._is_shared = False
         self._gate: Any = None
         self._tiny = 0
         self.waiters: list[None] = []  # one for each call that is blocked in the driver
@@ -69,10 +72,11 @@ class WorkQueue:
         if self._gate is not None:
             if not self._tiny % _HELD:
                 self._open_gate()
-        elif self._tiny > _BURST and self._may_hold and not self.waiters:
+        elif self._tiny > _BURST and not (self._flushes or self._is_shared or self.waiters):
             self._gate = self._cl.UserEvent(self.context)
             self._cl.enqueue_marker(self.cl_queue, wait_for=[self._gate])
         self._cost += cost  # first, in case Ctrl-C comes just after the enqueue
+        self._commands += 1
         if self.outliving:
             self._drop_outliving()
         try:
@@ -102,17 +106,14 @@ class WorkQueue:
     def write(self, buffer: Any, offset: int, data: np.ndarray[Any, Any], overlapped: bool) -> None:
         """Uploads contiguous bytes. The caller may change `data` as soon as this returns."""
         if overlapped and data.nbytes > _STAGED_BYTES:
-            with self._blocking():
-                self._enqueue_copy(self._side_queues[0], buffer, data, dst_offset=offset)
+            side = self._side_queues[0]
+            self._block(partial(self._enqueue_copy, side, buffer, data, dst_offset=offset))
             return
-        is_idle = self._count == self._finished_at and not self._staged and self._may_hold
-        if (is_idle or data.nbytes > _STAGED_BYTES) and (
-            memory := self._memory(buffer)
-        ) is not None:
-            self.finish()
+        is_large = data.nbytes > _STAGED_BYTES
+        if (is_large or self._is_idle()) and (memory := self._memory(buffer)) is not None:
             memory[offset : offset + data.nbytes] = data
             return
-        if data.nbytes > _STAGED_BYTES:
+        if is_large:
             self._copy(buffer, data, dst_offset=offset)
             return
         with self.lock, self.errors():
@@ -128,26 +129,48 @@ class WorkQueue:
         if (memory := self._memory(buffer)) is None:
             self._copy(data, buffer, src_offset=offset)
         else:
-            self.finish()
             data[:] = memory[offset : offset + data.nbytes]
 
-    def _memory(self, buffer: Any) -> np.ndarray[Any, Any] | None:
-        """The bytes of one of the pool's buffers, on PoCL. Its kernels work in the very memory that
-        it maps, and a copy by the driver would wake a worker and wait for it."""
+    def borrow(self, data: np.ndarray[Any, Any]) -> Any:
+        """A buffer that is these bytes, for kernels to read, or None where that would not pay. The
+        caller keeps them as they are until `give_back` has returned."""
+        if not self._works_in_place or data.nbytes < _BORROWED_BYTES:
+            return None
+        flags = self._cl.mem_flags.READ_ONLY | self._cl.mem_flags.USE_HOST_PTR
+        with self.lock:
+            return self._cl.Buffer(self.context, flags, hostbuf=data)
+
+    def give_back(self, buffers: list[Any]) -> None:
         try:
-            return buffer.memory  # type: ignore[no-any-return]
-        except AttributeError:
-            if not (self._works_in_place and self.pool.made(buffer)):
-                return None
-        with self.lock, self.errors():
-            buffer.memory = memory = mapped_bytes(self.cl_queue, buffer)
+            self.finish()
+        except BaseException:  # Ctrl-C: the kernels go on reading
+            self.outliving.append((self.marker(), buffers))
+            raise
+
+    def _is_idle(self) -> bool:
+        with self.lock:
+            return self._commands == self._finished_at and not (self._staged or self._is_shared)
+
+    def _memory(self, buffer: Any) -> np.ndarray[Any, Any] | None:
+        """On PoCL, the bytes of one of the pool's buffers, once the queue has finished. Its kernels
+        work in the very memory that it maps, and a copy by the driver would wake a worker."""
+        if not (self._works_in_place and self.pool.made(buffer)):
+            return None
+        if not hasattr(buffer, "memory"):
+            with self.lock, self.errors():
+                self._commands += 1
+                buffer.memory = mapped_bytes(self.cl_queue, buffer)
+        if not self._is_idle():
+            self.finish()
+        memory: np.ndarray[Any, Any] = buffer.memory
         return memory
 
     def start_read(
         self, buffer: Any, offset: int, data: np.ndarray[Any, Any], overlapped: bool
     ) -> Any:
         after = [self.marker()]
-        with self.errors():
+        with self.lock, self.errors():
+            self._commands += 1
             queue = self._side_queues[1] if overlapped else self.cl_queue
             event = self._enqueue_copy(
                 queue, data, buffer, src_offset=offset, is_blocking=False, wait_for=after
@@ -164,10 +187,12 @@ class WorkQueue:
         return event
 
     def wait(self, events: Sequence[Any]) -> None:
-        with self._blocking():
+        def wait_for_each() -> None:
             for event in events:
                 if event.command_execution_status:
                     self._wait(event)
+
+        self._block(wait_for_each)
 
     def abandon(self, events: Sequence[Any]) -> None:
         """Lets go of reads without waiting. Later work runs after them, so their buffers may go
@@ -183,10 +208,9 @@ class WorkQueue:
         return [self._cl.CommandQueue(self.context, self.cl_queue.device) for _ in range(2)]
 
     def finish(self) -> None:
-        count = self._count
-        with self._waiting():
-            self.cl_queue.finish()
-        self._finished_at = count
+        commands = self._commands
+        self._wait_for_all(self.cl_queue.finish)
+        self._finished_at = commands
         if self._staged or self.outliving:
             with self.lock, self.errors():
                 self._drop_staged(_BATCH)
@@ -195,7 +219,7 @@ class WorkQueue:
     def share(self) -> Any:
         """The queue, for other code to use. That code could not open a gate, so none is made."""
         with self.lock:
-            self._may_hold = False
+            self._is_shared = True
             self._open_gate()
         return self.cl_queue
 
@@ -207,8 +231,9 @@ class WorkQueue:
             raise translate(error) from error
 
     def _copy(self, destination: Any, source: Any, **offset: int) -> None:
-        with self._waiting():
-            self._enqueue_copy(self.cl_queue, destination, source, **offset)
+        self._wait_for_all(
+            partial(self._enqueue_copy, self.cl_queue, destination, source, **offset)
+        )
 
     def _enqueue_copy(self, *places: Any, **options: Any) -> Any:
         try:
@@ -224,6 +249,7 @@ class WorkQueue:
         cost = self._cost
         self.finish()
         self._cost = cost
+        self._commands += 1
         self.pool.trim(0)
 
     def _drop_staged(self, most: int) -> None:
@@ -243,27 +269,25 @@ class WorkQueue:
         if gate is not None:
             gate.set_status(self._cl.command_execution_status.COMPLETE)
 
-    @contextmanager
-    def _blocking(self) -> Iterator[None]:
-        """Surrounds a call that waits in the driver, without the lock."""
+    def _block(self, call: Callable[[], object]) -> None:
+        """Makes a call that waits in the driver, without the lock."""
         with self.lock:
             self._open_gate()
             self._tiny = 0
             self.waiters.append(None)
         try:
-            with self.errors():
-                yield
+            call()
+        except self._cl.Error as error:
+            raise translate(error) from error
         finally:
             self.waiters.pop()
 
-    @contextmanager
-    def _waiting(self) -> Iterator[None]:
-        """Surrounds a wait for the whole queue, and leaves only short work for it to wait for."""
-        with self._blocking():
-            count = self._count
-            if self._cost > self._short_work:
-                self._wait(self.marker())
-            yield
+    def _wait_for_all(self, call: Callable[[], object]) -> None:
+        """Makes a call that waits for the whole queue, once only short work is left in that."""
+        count = self._count
+        if self._cost > self._short_work:
+            self._block(partial(self._wait, self.marker()))
+        self._block(call)
         if count == self._count:
             self._cost = 0.0
 

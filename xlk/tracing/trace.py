@@ -127,6 +127,10 @@ class Sketch(Plan):
 
 @lru_cache(maxsize=1024)
 def sketch(signature: Signature, target: Target, *, keeps_maps: bool = True) -> Sketch:
-    plan = Sketch(signature, target, keeps_maps=keeps_maps)
-    mixed = plan.maps and plan.launches
-    return sketch(signature, target, keeps_maps=False) if mixed else plan
+    if keeps_maps:
+        plan = Sketch(signature, target, keeps_maps=True)
+        is_wrong = plan.maps and plan.launches
+    else:
+        plan = sketch(signature, target)
+        is_wrong = plan.maps
+    return Sketch(signature, target, keeps_maps=False) if is_wrong else plan

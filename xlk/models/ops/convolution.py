@@ -71,8 +71,9 @@ def convolution(
         return from_images(activate(y) if activate else y, x.ndim)
 
     def pack(array: HostArray) -> nn.Conv2d:
-        plain, offsets = upload(array.reshape(shape), x.device), bias and bias.host()
-        return nn.Conv2d(plain, offsets, *settings, activation=activate, layout="NHWC")
+        plain, offsets = array.reshape(shape), bias and bias.host()
+        with xlk.use_device(x.device):
+            return nn.Conv2d(plain, offsets, *settings, activation=activate, layout="NHWC")
 
     layer = weight.packed(("Conv", bias, settings, activation), pack, _weight_of)
     # A first layer gathers its windows in any case, so it reads planes as they are.

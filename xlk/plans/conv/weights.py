@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 from xlk import dtypes
 from xlk.codegen.view import View
@@ -13,6 +15,7 @@ from xlk.plans.plan import Plan
 from xlk.plans.window import Window
 from xlk.target import Target
 
+HostArray: TypeAlias = np.ndarray[Any, Any]
 Method: TypeAlias = Literal["product", "winograd", "depthwise", "narrow"]
 
 # With more outputs for each input channel than this, a product's tile is full enough.
@@ -77,6 +80,16 @@ class Packing(NamedTuple):
     def arranged(self, filters: Filters, weight: View) -> View:
         """A view of the plain weight with its axes in this order."""
         return split_axis(weight, 0, filters.groups).permute(self.order)
+
+    def on_host(self, filters: Filters, weight: HostArray) -> HostArray:
+        """What `emit` makes of a weight, for one that is yet to be uploaded."""
+        plain = weight.reshape(filters.grouped).transpose(self.order)
+        if not self.width:
+            return plain
+        groups, panels, *rest, width = self.shape(filters)
+        padded = np.zeros((groups, panels * width, *rest), weight.dtype)
+        padded[:, : plain.shape[1]] = plain
+        return np.moveaxis(padded.reshape(groups, panels, width, *rest), 2, -1)
 
     def emit(
         self, plan: Plan, filters: Filters, weight: View, packed: View, *, unpacks: bool = False
