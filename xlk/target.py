@@ -20,6 +20,8 @@ class Target:
     local_memory: int = 32768  # bytes, at most 32 KiB
     fp64: bool = True
     max_allocation: int = 2**33
+    # How the CPU multiplies four bytes at a time: exactly, or adding pairs in 16 bits on the way.
+    byte_products: Literal["vnni", "pairs", None] = None
 
     @property
     def inline_math(self) -> bool:

@@ -8,7 +8,8 @@ import numpy as np
 
 import xlk
 from tests.support import sample
-from xlk import image, nn
+from xlk import dispatch, image, nn
+from xlk.plans.gemm import bytes as byte_product
 
 attention = nn.scaled_dot_product_attention
 SHEAR = np.array([[0.9, 0.2, -1.3], [-0.1, 1.1, 2.2]], np.float32)
@@ -57,6 +58,12 @@ def quantized_both_ways(bits, **options):
     return weights(19, 70, bits, **options).dequantize()
 
 
+def product_of_bytes():
+    weight = sample((19, 12), np.int8) // 2
+    panels = xlk.asarray(byte_product.packed(xlk.get_device()._target, weight))
+    return dispatch.apply("bytes", byte_product.plan_product, (pixels(9, 12), panels), (19,))
+
+
 def max_gradient(x, *window, **options):
     return nn.max_pool2d_grad(nn.max_pool2d(x, *window, **options), x, *window, **options)
 
@@ -98,8 +105,10 @@ POOLING = {
 }
 
 PRODUCTS = {
-    "matmul/tiles": lambda: data(130, 9) @ data(9, 67),
+    "matmul/tiles": lambda: data(9, 130).T @ data(9, 67),
     "matmul/layer": lambda: nn.Linear(data(131, 21), data(131), activation="relu")(data(9, 21)),
+    "matmul/in_place": lambda: data(13, 9) @ data(9, 37),
+    "matmul/bytes": product_of_bytes,
     "matmul/dots": lambda: data(3, 71) @ data(19, 71).T,
     "matmul/rows": lambda: data(2, 11) @ data(11, 37),
     "matmul/small": lambda: data(5, 3, 3) @ data(5, 3, 3),
@@ -121,6 +130,10 @@ QUANTIZED = {
 CONVOLUTION = {
     "conv/nchw": lambda: nn.conv2d(data(3, 9, 11), data(9, 3, 3, 3), data(9), 2, 1),
     "conv/nhwc": lambda: nn.conv2d(data(6, 7, 5), data(9, 5, 3, 2), None, 1, 1, layout="NHWC"),
+    "conv/nhwc/deep": lambda: nn.conv2d(data(3, 4, 180), data(9, 180, 3, 2), layout="NHWC"),
+    "conv/multiplier": lambda: nn.conv2d(
+        data(4, 9, 5), data(10, 1, 3, 3), padding=1, groups=5, layout="NHWC"
+    ),
     "conv/winograd": lambda: nn.conv2d(data(16, 5, 6), data(17, 16, 3, 3), padding=1),
     "conv/depthwise": lambda: nn.conv2d(data(2, 7, 11), data(2, 1, 3, 3), padding=1, groups=2),
     "conv/depthwise/nhwc": lambda: nn.conv2d(

@@ -6,7 +6,7 @@ from xlk.codegen import library
 from xlk.codegen.environment import environment
 
 # Plans do not render these, but every run of the catalogue on a driver does.
-RUNTIME_TEMPLATES = {"probe.cl.j2", "bundle.cl.j2"}
+RUNTIME_TEMPLATES = {"probe.cl.j2", "bundle.cl.j2", "chain.cl.j2"}
 
 
 def defines_a_function_of(template, source):

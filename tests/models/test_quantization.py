@@ -15,7 +15,9 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import xlk
-from tests.support import assert_same, counting, sample, strided
+from tests.models.onnx_files import load, proto, reference
+from tests.support import assert_same, counting, device_with, sample, strided
+from xlk.models.loading import read_graph
 
 f32, i8, u8 = np.float32, np.int8, np.uint8
 
@@ -255,3 +257,63 @@ def test_a_later_run_repacks_nothing():
 def test_what_does_not_fit_is_refused(node, message):
     with pytest.raises(xlk.ModelError, match=message):
         node.load().run(node.inputs)
+
+
+def byte_devices():
+    """With the float kernels, and with each of the ways to multiply bytes that this CPU has."""
+    own = xlk.get_device()._target.byte_products
+    ways = dict.fromkeys([None, own, own and "pairs"])
+    return [device_with(byte_products=way) for way in ways]
+
+
+def check_on_each(node, expected, *, in_bytes):
+    for device in byte_devices():
+        with xlk.use_device(device), counting() as counts:
+            node.check([expected], model := node.load([expected]))
+            node.check([expected], pickle.loads(pickle.dumps(model)))
+        way = device._target.byte_products
+        has_bytes = any("byte_dot" in source for source in counts.sources)
+        assert has_bytes == (way == "vnni" or (way == "pairs" and in_bytes))
+
+
+@pytest.mark.parametrize(("dtype", "depth", "columns"), [(u8, 40, 19), (i8, 37, 64), (u8, 3, 7)])
+def test_products_of_bytes_are_exact(dtype, depth, columns):
+    for rows, largest in [(1, 64), (17, 64), (17, 65)]:
+        a, b, zero = levels(rows, depth, dtype=dtype), weights(depth, columns), dtype(77)
+        a[0], b[:, 0], b[:, 1] = np.iinfo(dtype).max, largest, -64  # 65 would saturate a pair
+        expected = (a.astype(np.int32) - zero) @ b.astype(np.int32)
+        check_on_each(Node("MatMulInteger", a, b, zero), expected, in_bytes=largest == 64)
+
+
+@pytest.mark.parametrize(
+    ("size", "window"), [(1, {"strides": [2, 1]}), (3, {"pads": [1, 0, 2, 1], "dilations": [1, 2]})]
+)
+def test_convolutions_of_bytes_are_exact(size, window):
+    node = Node("ConvInteger", levels(2, 18, 6, 7), weights(19, 18, size, size), u8(9), **window)
+    check_on_each(node, node.by_reference()[0], in_bytes=True)
+
+
+@pytest.mark.parametrize("after", ["", "Relu"])
+def test_a_convolution_between_conversions_sums_in_integers(after):
+    file = proto(
+        "int8[1, 9, 11, 6] x",
+        f"""real = DequantizeLinear(x, scale, zero)
+        planes = Transpose<perm=[0, 3, 1, 2]>(real)
+        w = DequantizeLinear<axis=0>(codes, steps)
+        b = DequantizeLinear<axis=0>(offsets, units)
+        {"sums" if after else "z"} = Conv(planes, w, b)
+        {after and f"z = {after}(sums)"}
+        y = QuantizeLinear(z, y_scale, zero)""",
+        "int8[] y",
+        scale=SIGNED[0], zero=SIGNED[1], y_scale=f32(0.07), offsets=BIAS,
+        codes=weights(6, 6, 1, 1), steps=scales(6), units=SIGNED[0] * scales(6),
+    )
+    ops = {node.op for node in read_graph(file.SerializeToString()).nodes}
+    assert ops & {"Conv", "QLinearConv", "IntegerConvToFloat"} == {
+        "IntegerConvToFloat" if after else "QLinearConv"
+    }
+    x = levels(1, 9, 11, 6, dtype=i8)
+    (expected,), result = reference(file, x=x), load(file)(x)
+    assert len(np.unique(expected)) > 20
+    assert_same(result, expected, atol=1)
+    assert (result.numpy() != expected).mean() < 0.02

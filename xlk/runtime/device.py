@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import threading
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 from xlk.errors import DeviceError
-from xlk.runtime import driver
+from xlk.runtime import driver, pocl
 from xlk.runtime.work_queue import WorkQueue
 from xlk.target import Target
 
@@ -86,8 +87,9 @@ def _describe(device: Any, *, is_cpu: bool) -> Target:
         raise ValueError(f"XLK_SCHEDULE must be 'cpu' or 'gpu', not {forced!r}")
     width = max(device.native_vector_width_float, device.preferred_vector_width_float)
     group = min(256, device.max_work_group_size, device.max_work_item_sizes[0])
+    for_cpu = forced == "cpu" or (is_cpu and not forced)
     return Target(
-        schedule="cpu" if forced == "cpu" or (is_cpu and not forced) else "gpu",
+        schedule="cpu" if for_cpu else "gpu",
         is_cpu=is_cpu,
         compute_units=device.max_compute_units,
         vector_width=16 if width >= 16 else 8 if width >= 8 else 4,
@@ -95,4 +97,19 @@ def _describe(device: Any, *, is_cpu: bool) -> Target:
         local_memory=min(32768, device.local_mem_size),
         fp64="cl_khr_fp64" in device.extensions,
         max_allocation=device.max_mem_alloc_size,
+        byte_products=_byte_products(width)
+        if for_cpu and is_cpu and pocl.is_pocl(device)
+        else None,
     )
+
+
+def _byte_products(width: int) -> Literal["vnni", "pairs", None]:
+    """By the CPU's own flags: PoCL 3.1 takes a Zen 5 for a Skylake, which has no VNNI."""
+    try:
+        with Path("/proc/cpuinfo").open() as lines:
+            flags = next((line.split() for line in lines if line.startswith("flags")), [])
+    except OSError:
+        return None
+    if width < 8 or "avx2" not in flags:
+        return None
+    return "vnni" if ("avx512_vnni" if width >= 16 else "avx_vnni") in flags else "pairs"

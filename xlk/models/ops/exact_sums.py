@@ -1,5 +1,6 @@
-"""Convolutions and matrix products of 8-bit integers, summed exactly by the float kernels.
+"""Convolutions and matrix products of 8-bit integers, summed exactly.
 
+Where the device and the weights suit `byte_sums`, that does it. Otherwise the float kernels do:
 float32 holds every integer up to 2**24, so a sum of products of integers is exact, in any order, if
 no partial sum can pass that. Nearly every layer's weights are small enough. Those of the others are
 cut into digits, whose products are added up in int32.
@@ -7,6 +8,7 @@ cut into digits, whose products are added up in int32.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +19,8 @@ from xlk import dtypes, nn
 from xlk.dispatch import apply
 from xlk.errors import ModelError
 from xlk.models.constants import Constant, as_tensor, upload
+from xlk.models.ops import byte_sums
+from xlk.models.ops.byte_sums import ByteWeights
 from xlk.models.ops.convolution import _weight_of
 from xlk.models.ops.elementwise import converted
 from xlk.models.ops.quantization import Parameter, along, elementwise, known
@@ -44,10 +48,14 @@ def _centred(x: Array, zero: Array, dtype: dtypes.DType) -> Array:
     def subtract(x: Array, zero: Array) -> Array:
         return converted(x, dtype) if zero is None else converted(x, dtype) - converted(zero, dtype)
 
+    _check_bytes(x, zero)
+    return elementwise(subtract, x, zero)
+
+
+def _check_bytes(x: Array, zero: Array) -> None:
     for operand in (x,) if zero is None else (x, zero):
         if operand.dtype != x.dtype or x.dtype not in (dtypes.int8, dtypes.uint8):
             raise ModelError(f"{operand.dtype} is not supported here, only int8 and uint8")
-    return elementwise(subtract, x, zero)
 
 
 def _digits(weights: Array) -> list[_Digit]:
@@ -76,30 +84,40 @@ def _total(digits: Sequence[_Digit], product: Callable[[Any], Array]) -> Array:
     return sum((part * place for place, part in rest), first[1])
 
 
-def _packed_digits(
+def _packed(
     weights: Constant,
     zero: Constant | None,
     key: Any,
     outputs_first: Callable[[HostArray], HostArray],
     pack: Callable[[Tensor], Any],
     unpack: Callable[[Any], HostArray],
-) -> list[_Digit]:
-    """The digits of constant weights, each packed once. `outputs_first` is its own inverse."""
+    *,
+    tries_bytes: bool = True,
+) -> ByteWeights | list[_Digit]:
+    """Constant weights, packed once: as bytes, or digit by digit. `outputs_first` is its own
+    inverse."""
+    shape = outputs_first(np.broadcast_to(0, weights.shape)).shape
+    inputs_last = (shape[0], *shape[2:], shape[1])
 
-    def offsets(shape: tuple[int, ...]) -> Any:
+    def offsets() -> Any:
         return along(zero and zero.host().ravel(), shape, 0)
 
-    def split(array: HostArray) -> list[_Digit]:
-        array = outputs_first(array)
-        digits = _digits(_centred(array, offsets(array.shape), dtypes.int32))
-        return [_Digit(place, pack(upload(each, weights.device))) for place, each in digits]
+    def split(array: HostArray) -> ByteWeights | list[_Digit]:
+        array = _centred(outputs_first(array), offsets(), dtypes.int32)
+        rows = np.moveaxis(array, 1, -1).reshape(shape[0], math.prod(shape[1:]))
+        if tries_bytes and (as_bytes := ByteWeights.of(rows, weights.device)):
+            return as_bytes
+        return [_Digit(place, pack(upload(each, weights.device))) for place, each in _digits(array)]
 
-    def join(digits: list[_Digit]) -> HostArray:
-        array = _total(digits, unpack)
-        array = array if zero is None else array + offsets(array.shape)
+    def join(packed: ByteWeights | list[_Digit]) -> HostArray:
+        if isinstance(packed, ByteWeights):
+            array = np.moveaxis(packed.on_host().reshape(inputs_last), -1, 1)
+        else:
+            array = _total(packed, unpack)
+        array = array if zero is None else array + offsets()
         return outputs_first(array).astype(weights.dtype)
 
-    return weights.packed((key, zero), split, join)
+    return weights.packed((key, zero, tries_bytes), split, join)
 
 
 class _WithoutWinograd(Filters):
@@ -132,15 +150,19 @@ def convolve(
     def unpack(packed: Tensor) -> HostArray:
         return apply("unpack", _plan_packing, (packed,), (filters, True)).numpy().reshape(w.shape)
 
+    if zero is not None and zero.size != 1:
+        raise ModelError("more than one zero point for the input is not supported")
+    _check_bytes(x, zero := along(zero, x.shape, 0))
     if is_constant:
         key = ("ConvInteger", window.stride, window.dilation, groups)
-        digits = _packed_digits(w, w_zero, key, np.asarray, pack, unpack)
+        tries_bytes = byte_sums.can_convolve(filters, zero) and x.shape[1] == shape[1]
+        digits = _packed(w, w_zero, key, np.asarray, pack, unpack, tries_bytes=tries_bytes)
     else:
         plain = _centred(as_tensor(w), along(w_zero, w.shape, 0), dtypes.int32)
         digits = _digits(plain.reshape(shape))
-    if zero is not None and zero.size != 1:
-        raise ModelError("more than one zero point for the input is not supported")
-    images = as_images(_centred(x, along(zero, x.shape, 0), dtypes.float32))
+    if isinstance(digits, ByteWeights):
+        return from_images(byte_sums.convolve(as_images(x), zero, digits, filters), x.ndim)
+    images = as_images(_centred(x, zero, dtypes.float32))
 
     def product(weights: Tensor) -> Tensor:
         operands = (images, None, None, weights)
@@ -167,7 +189,10 @@ def multiply(
     if isinstance(b, Constant) and b.ndim == 2 and not isinstance(b_zero, Tensor):
         order = np.asarray if transposed else np.transpose
         key = ("MatMulInteger", transposed)
-        digits = _packed_digits(b, b_zero, key, order, nn.Linear, _weight_of)
+        digits = _packed(b, b_zero, key, order, nn.Linear, _weight_of)
+        if isinstance(digits, ByteWeights):
+            _check_bytes(a, for_rows(zero))
+            return byte_sums.multiply(a, for_rows(zero), digits)
         rows = _centred(a, for_rows(zero), dtypes.float32)
         total: Tensor = _total(digits, lambda layer: layer(rows))
         return total

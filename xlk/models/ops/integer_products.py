@@ -94,11 +94,39 @@ def quantized_convolution(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
+    if y_scale is None:
+        raise ModelError("a scale is missing")
     window = geometry(x.shape, w.shape[2:], strides, dilations, pads, auto_pad)
-    sums = convolve(x, zero, w, w_zero, window, group)
-    factor = _factor(*(along(each, sums.shape, 1) for each in (scale, w_scale, y_scale)))
-    steps = _scaled(sums, factor, along(bias, sums.shape, 1))
-    return _requantized(steps, along(y_zero, sums.shape, 1), x.dtype)
+    steps = _scaled_channels(
+        convolve(x, zero, w, w_zero, window, group), bias, scale, w_scale, y_scale
+    )
+    return _requantized(steps, along(y_zero, steps.shape, 1), x.dtype)
+
+
+@op("IntegerConvToFloat", packs=["scale", "zero", "w", "w_scale", "w_zero", "bias"], internal=True)
+def integer_convolution_to_float(
+    x: Tensor,
+    scale: Parameter,
+    zero: Parameter,
+    w: Parameter,
+    w_scale: Parameter,
+    w_zero: Parameter = None,
+    bias: Parameter = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    window = geometry(x.shape, w.shape[2:], strides, dilations, pads, auto_pad)
+    return _scaled_channels(convolve(x, zero, w, w_zero, window, group), bias, scale, w_scale)
+
+
+def _scaled_channels(sums: Tensor, bias: Parameter, *scales: Parameter) -> Tensor:
+    factor = _factor(*(along(each, sums.shape, 1) for each in scales))
+    return _scaled(sums, factor, along(bias, sums.shape, 1))
 
 
 @op("MatMulInteger", packs=_CONSTANTS)

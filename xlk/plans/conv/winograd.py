@@ -13,7 +13,6 @@ from xlk.codegen.ctype import compute_type
 from xlk.codegen.view import View
 from xlk.layout import ceil_div, round_up
 from xlk.plans.conv.problem import Convolution
-from xlk.plans.conv.weights import MAX_WINOGRAD_CHANNELS
 from xlk.plans.gemm.cpu import Blocking
 from xlk.plans.plan import Plan
 
@@ -22,6 +21,7 @@ from xlk.plans.plan import Plan
 _POINTS = (0.625, 1.5)
 _DEPTH = 32  # input channels at a time: six panels of this depth stay in L1
 _MAX_TILES = 54
+_ITEMS_PER_CORE, _LONG_RUN = 4, 64
 _SEGMENT = 7  # tiles of a row whose input is transformed together
 _INPUT_BYTES = 2**15  # of a block's transformed input, at each of the 36 positions
 # Cycles to transform a vector of weights, and one of a tile's input; to multiply a tile by one.
@@ -51,6 +51,15 @@ def _share(problem: Convolution, tiles: int, blocking: Blocking, cores: int) -> 
     return rows, columns * blocking.width
 
 
+def _room(problem: Convolution, tiles: int, blocking: Blocking) -> int:
+    """The elements of a task's sums and transformed input, and of a margin to align them."""
+    stretches = ceil_div(problem.x.shape[4], _DEPTH)
+    at_a_position = 2 * (tiles | 1) * blocking.lanes + stretches * (
+        tiles * _DEPTH + 2 * blocking.lanes
+    )
+    return 36 * at_a_position + 32
+
+
 def emit(plan: Plan, problem: Convolution, weight: View) -> None:
     """`weight` is (group, panel, input, row, column, output in the panel)."""
     target, kernel = plan.target, plan.kernel()
@@ -73,18 +82,24 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
     for name, value in sizes.items():
         kernel.size(name, value)
     t = compute_type(problem.dtype)
+    tasks, cores = groups * blocks * parts, target.compute_units
+    kernel.size("tasks", tasks)
+    # Each item's room starts out cold, so there are more than one for each core only in long runs.
+    items = min(tasks, cores * (_ITEMS_PER_CORE if tasks >= _LONG_RUN * cores else 1))
+    room = kernel.output(
+        "room", plan.scratch((items, _room(problem, block_tiles, blocking)), t.dtype)
+    )
     body = kernel.render(
         "conv/winograd_cpu.cl.j2",
         **problem.hooks(kernel),
         w=kernel.input("w", weight, problem.dtype, fixed=[2, 3, 4]),
         t=t,
         s=blocking,
+        room=room,
+        in_room=SimpleNamespace(operand=room, in_place=True),
         private=SimpleNamespace(type=t, in_place=False, streams=False),
         points=_POINTS,
         segment=_SEGMENT,
-        max_tiles=_MAX_TILES,
-        max_stretches=MAX_WINOGRAD_CHANNELS // _DEPTH,
-        capacity=_INPUT_BYTES // problem.dtype.itemsize,
         channels_last=problem.channels_last,
     )
-    kernel.launch_items(body, groups * blocks * parts)
+    kernel.launch_items(body, items)

@@ -13,13 +13,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from xlk import dtypes
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import ceil_div, round_up
-from xlk.plans.gemm.loaders import Panels, StridedLoader, is_along_k
+from xlk.plans.gemm import in_place
+from xlk.plans.gemm.loaders import StridedLoader, is_along_k
 from xlk.plans.gemm.product import K_ALIGNMENT, Product, ProductKernel, power_above, power_below
-from xlk.plans.gemm.tiles import Tile
 from xlk.plans.plan import Plan
 from xlk.target import Target
 
@@ -34,10 +33,8 @@ _MIN_TILED_WORK = 2**19
 _MIN_STREAMED_WORK = 2**16
 # Packing one element costs about as much as this many multiply-adds.
 _PACKING_COST = 8
-# The limits of the kernel that reads in place: the terms of a sum, and the bytes of packed weights.
-_SHORT_SUM, _PACKED_IN_PLACE = 1024, 2**21
-_BLOCK_BYTES = 2**13  # of the rows that one of its items takes
-_STORE_COST = 8  # in multiply-adds
+# Of a block's column. Its arrays then take under 256 KB, and macOS gives a thread 512 KB of stack.
+_COLUMN_BYTES = 576
 
 
 @dataclass(frozen=True)
@@ -67,9 +64,8 @@ class Blocking:
 
     @staticmethod
     def choose(target: Target, dtype: DType) -> Blocking:
-        # Cores with 16 lanes have 1 MiB of L2 or more, and others often half of that.
-        height, column_bytes = (8, 1024) if target.vector_width == 16 else (6, 576)
-        rows = round_up(column_bytes // dtype.itemsize, height)
+        height = 8 if target.vector_width == 16 else 6
+        rows = round_up(_COLUMN_BYTES // dtype.itemsize, height)
         return Blocking(target.lanes(dtype), height, K_ALIGNMENT, rows, 256)
 
 
@@ -79,8 +75,8 @@ def panel_width(target: Target, dtype: DType) -> int:
 
 
 def emit(plan: Plan, product: Product) -> None:
-    if (product.has_loader or product.weights == "b") and _suits_in_place(product):
-        return _in_place(plan, product)
+    if (product.has_loader or product.weights == "b") and in_place.suits(product):
+        return in_place.emit(plan, product)
     if product.has_loader:
         return _blocked(plan, product)
     lanes, wide = plan.target.lanes(product.dtype), product.wide()
@@ -95,7 +91,7 @@ def emit(plan: Plan, product: Product) -> None:
         return _rows(plan, wide)
     product = product.along_output()
     if product.n > _SMALL:
-        return (_in_place if _suits_in_place(product) else _blocked)(plan, product)
+        return (in_place.emit if in_place.suits(product) else _blocked)(plan, product)
     if product.m > _SMALL and product.k > _SMALL and not is_along_k(product.views[0]):
         return _blocked(plan, product.transposed())
     return _direct(plan, product)
@@ -169,55 +165,6 @@ def _blocked(plan: Plan, product: Product) -> None:
     body = frame.render("blocked_cpu", a=a, b=b, s=blocking)
     frame.kernel.launch_items(body, frame.parts * blocks)
     frame.finish()
-
-
-def _suits_in_place(product: Product) -> bool:
-    """For packed weights this goes by them alone, so that rounding does not depend on the rows."""
-    a, b = product.a, product.b
-    if not isinstance(a, View) or not a.dtype == product.dtype == dtypes.float32:
-        return False
-    if product.k > _SHORT_SUM or (a.strides[-2] != 1 and product.k > 1):
-        return False
-    size = product.k * product.n * product.dtype.itemsize
-    if isinstance(b, Panels):
-        return size <= _PACKED_IN_PLACE
-    return isinstance(b, View) and b.dtype == a.dtype and b.strides[-1] == 1 and size < _CACHED
-
-
-def _in_place(plan: Plan, product: Product) -> None:
-    cores, tile = plan.target.compute_units, Tile.choose(plan.target, product.dtype, product.n)
-    # In a narrow layer each multiply has its own load, which is slower with an index register. So
-    # the rows are a constant apart, and as they then take no registers, there can be more.
-    assert isinstance(product.a, View)
-    is_narrow = tile.vectors == 1 and (isinstance(product.b, Panels) or product.weights == "b")
-    is_constant = is_narrow and 0 < product.a.strides[-1] <= 2 * product.k
-    if is_constant:
-        tile = tile.taller(plan.target)
-    if product.m < tile.height:
-        tile, is_constant = tile._replace(height=1), False
-    row_tiles, column_tiles = ceil_div(product.m, tile.height), ceil_div(product.n, tile.width)
-    padded = product.m * column_tiles * tile.width * (product.k + _STORE_COST)
-    wanted = max(1, min(padded // _MIN_STREAMED_WORK // 2, ceil_div(8 * cores, product.batches)))
-    # An item's rows of `a` stay in the cache while it walks the columns. If `b` is the larger
-    # operand the items divide that, so that each core reads only its part.
-    most_rows = max(4, _BLOCK_BYTES // (product.k * product.dtype.itemsize * tile.height))
-    across = min(column_tiles, wanted) if product.n > product.m else 1
-    down = min(row_tiles, max(ceil_div(wanted, across), ceil_div(row_tiles, most_rows)))
-    if across > 1:
-        down = min(down, ceil_div(4 * cores, across))
-    rows, columns = ceil_div(row_tiles, down), ceil_div(column_tiles, across)
-    down, across = ceil_div(row_tiles, rows), ceil_div(column_tiles, columns)
-
-    frame = ProductKernel(plan, product)
-    frame.kernel.size("block_rows", rows * tile.height)
-    frame.kernel.size("block_columns", columns * tile.width)
-    frame.kernel.size("down", down)
-    frame.kernel.size("across", across)
-    a = frame.loader("a", fixed=[-1] if is_constant else [])
-    b = frame.loader("b", along_k=False)
-    ragged, depth = product.n % tile.lanes != 0, product.k if is_constant else None
-    body = frame.render("in_place_cpu", a=a, b=b, tile=tile, ragged=ragged, depth=depth)
-    frame.kernel.launch_items(body, product.batches * down * across)
 
 
 def _launch_runs(frame: ProductKernel, body: str, steps: int, work: int) -> None:

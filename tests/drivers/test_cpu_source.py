@@ -1,0 +1,72 @@
+"""The CPU schedules through clang, for processors that the tests do not run on."""
+
+import os
+import re
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import xlk
+from tests.drivers.catalogue import CALLS, MODEL_CALLS
+from tests.drivers.planning import CPU, launches
+
+pytestmark = pytest.mark.drivers
+
+MAX_STACK = 256 * 1024
+PROCESSORS = {8: "haswell", 16: "skylake-avx512"}
+
+
+def clang(source, width, *options):
+    command = [shutil.which("clang-15") or "clang", "-x", "cl", "-cl-std=CL1.2", "-w", "-o", "-"]
+    command += ["-target", "x86_64-linux-gnu", f"-march={PROCESSORS[width]}", *options, "-"]
+    done = subprocess.run(command, input=source.encode(), capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout
+
+
+def private_bytes(source, width):
+    """Of all the variables of all the functions, as they are declared."""
+    text = clang(source, width, "-O0", "-S").decode()
+    return sum(int(size) for size in re.findall(r"subq\s+\$(\d+), %rsp", text))
+
+
+def large_calls():
+    def attention(depth):
+        return lambda: xlk.nn.scaled_dot_product_attention(*[xlk.empty((2, 512, depth))] * 3)
+
+    frame = lambda: xlk.empty((1080, 1920, 4))  # noqa: E731
+    return {
+        **MODEL_CALLS,
+        "matmul/float64": lambda: xlk.matmul(*[xlk.empty((999, 999), xlk.float64)] * 2),
+        "attention/128": attention(128),
+        "attention/256": attention(256),
+        "transpose": lambda: xlk.empty((999, 999)).T + xlk.empty((999, 999))[::-1].T,
+        "blur": lambda: xlk.image.gaussian_blur(frame(), 5.0),
+        "resize": lambda: xlk.image.resize(frame(), height=99, width=77),
+    }
+
+
+@pytest.mark.parametrize("width", PROCESSORS)
+def test_no_kernel_needs_a_large_stack(width):
+    traits = CPU | {"vector_width": width, "fp64": True}
+    names = {
+        launch.source: name
+        for name, call in (CALLS | large_calls()).items()
+        for launch in launches(call, **traits)
+        if re.search(r"\w \w+\[\d+\]", launch.source)
+    }
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        sizes = dict(zip(names, pool.map(lambda x: private_bytes(x, width), names), strict=True))
+    assert max(sizes.values()) > MAX_STACK / 2  # the product's blocks have been seen
+    assert not {names[source]: size for source, size in sizes.items() if size > MAX_STACK}
+
+
+@pytest.mark.parametrize("width", PROCESSORS)
+def test_vnni_assembles(width):
+    traits = CPU | {"vector_width": width, "byte_products": "vnni"}
+    for name in ("quant/int8", "matmul/bytes"):
+        source = launches(CALLS[name], **traits)[-1].source
+        assert b"vpdpbusd" in clang(source, width, "-O1", "-S")
+        clang(source, width, "-O1", "-c")

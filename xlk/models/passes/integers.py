@@ -1,0 +1,83 @@
+"""Makes a convolution between DequantizeLinear nodes sum in integers, as the other runtimes do."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from xlk import dtypes
+from xlk.models.graph import Graph, Node
+from xlk.models.passes.rewriting import Context, operand, rewritten
+from xlk.transfers import HostArray
+
+_BYTES = (dtypes.int8, dtypes.uint8)
+
+
+def sum_in_integers(graph: Graph) -> Graph:
+    return rewritten(graph, _rule)
+
+
+def _rule(context: Context, node: Node) -> list[Node] | None:
+    if node.op == "Conv":
+        return _convolution(context, node)
+    layer = node.op == "QuantizeLinear" and context.sole_maker(node.inputs[0], "IntegerConvToFloat")
+    if not layer or _scale(context, node) is None or not _has_byte_levels(context, node):
+        return None
+    *operands, bias = layer.inputs
+    inputs = (*operands, *node.inputs[1:], bias)
+    return [replace(layer, op="QLinearConv", inputs=inputs, outputs=node.outputs)]
+
+
+def _scale(context: Context, node: Node, outputs: int = 1) -> HostArray | None:
+    """The float32 scale of a conversion, if it is one number, or one for each of `outputs`."""
+    scale = context.constants.get(operand(node, 1))
+    if scale is None or scale.dtype != dtypes.float32 or node.attributes.get("block_size"):
+        return None
+    if any(node.attributes.get(name) is not None for name in ("output_dtype", "precision")):
+        return None
+    by_output = scale.shape == (outputs,) and node.attributes.get("axis", 1) == 0
+    return scale.ravel() if scale.size == 1 or by_output else None
+
+
+def _has_byte_levels(context: Context, node: Node) -> bool:
+    zero = context.constants.get(operand(node, 2))
+    return zero is not None and zero.dtype in _BYTES
+
+
+def _constant(context: Context, name: str) -> tuple[Node, HostArray, HostArray] | None:
+    """The DequantizeLinear that makes a value of a constant, with that constant and its scale."""
+    node = context.maker(name, "DequantizeLinear")
+    levels = context.constants.get(node.inputs[0]) if node else None
+    if node is None or levels is None or not levels.ndim:
+        return None
+    scale = _scale(context, node, len(levels))
+    return None if scale is None else (node, levels, scale)
+
+
+def _convolution(context: Context, node: Node) -> list[Node] | None:
+    transpose = context.maker(node.inputs[0], "Transpose")
+    x = context.maker((transpose or node).inputs[0], "DequantizeLinear")
+    weight = _constant(context, node.inputs[1])
+    if x is None or weight is None or not _has_byte_levels(context, x):
+        return None
+    (w, levels, w_scale), scale = weight, _scale(context, x)
+    if scale is None or levels.dtype not in _BYTES or levels.ndim not in (3, 4):
+        return None
+    bias = ""
+    if operand(node, 2):
+        # The bias is added to the sums, so it has to be in their unit.
+        found = _constant(context, node.inputs[2])
+        if found is None or found[1].dtype != dtypes.int32:
+            return None
+        zero = context.constants.get(operand(found[0], 2), np.array(bool(operand(found[0], 2))))
+        same_size = w_scale.size == found[2].size or 1 in (w_scale.size, found[2].size)
+        if zero.any() or not (same_size and np.allclose(found[2], scale * w_scale, 1e-6, 0)):
+            return None
+        bias = found[0].inputs[0]
+    before = []
+    if transpose:
+        before = [replace(transpose, inputs=x.inputs[:1], outputs=(context.new_name(),))]
+    source = before[0].outputs[0] if before else x.inputs[0]
+    inputs = (source, *x.inputs[1:], *w.inputs[:2], operand(w, 2), bias)
+    return [*before, replace(node, op="IntegerConvToFloat", inputs=inputs)]
