@@ -90,7 +90,8 @@ def test_sliders_trace_compile_and_allocate_nothing(effect):
             settings.blur, settings.reach = 0.05 * share, 0.02 * share
             settings.smoothing, settings.contrast = 0.9 * share, 80 * share
             spread.append(int(effect.step(frame)[0].numpy()[360, 880, 2]))
-    assert (traces(effect.step) - before, counts.compiles, counts.allocations) == (0, 0, 0)
+    assert traces(effect.step) == before, effect.step._causes
+    assert (counts.compiles, counts.allocations) == (0, 0)
     assert spread[0] + 10 < spread[1] < spread[2] - 10
 
 

@@ -49,6 +49,8 @@ class UploadedArray(Tensor):
 class Tracer(ABC):
     """While one is active, calls go to it and nothing reaches a device."""
 
+    refusal: Exception | None = None  # of something that the plain function is allowed to do
+
     @abstractmethod
     def works_in_place(self, signature: Signature, device: Device) -> bool:
         """Plans the call, and says whether an input may be the very view that it writes."""

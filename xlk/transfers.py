@@ -162,8 +162,11 @@ def upload(array: HostArray, device: Device) -> Tensor:
 def borrowed(array: HostArray, device: Device) -> Tensor | None:
     """A tensor that is only to be read, and is the array's own memory, where that beats a copy.
     The caller hands it to `give_back` before the array's owner goes on."""
-    flags = array.flags
-    if not (flags.c_contiguous and flags.aligned) or array.dtype == dtypes.bool_ or tracer():
+    if (
+        tracer()
+        or array.dtype == dtypes.bool_
+        or not (array.flags.c_contiguous and array.flags.aligned)
+    ):
         return None
     layout = Layout(array.shape, array.dtype)
     device._target.check_allocation(layout)
@@ -189,12 +192,13 @@ def write(tensor: Tensor, array: HostArray, *, overlapped: bool = False) -> None
 
 def read(tensor: Tensor, array: HostArray) -> None:
     """Copies a contiguous tensor into a contiguous array of the same size and dtype."""
-    if tracer() is not None:
-        raise TypeError(
+    if (active := tracer()) is not None:
+        active.refusal = TypeError(
             "a tensor's value cannot be read while a jitted function is traced, and its NumPy "
             "arguments are tensors too. Use xlk's functions in place of NumPy's and xlk.where in "
             "place of `if`, or return the tensor and read it outside"
         )
+        raise active.refusal
     if tensor.size:
         tensor._device._queue.read(tensor._storage.buffer, byte_span(tensor)[0], _bytes(array))
 

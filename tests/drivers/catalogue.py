@@ -109,6 +109,7 @@ PRODUCTS = {
     "matmul/layer": lambda: nn.Linear(data(131, 21), data(131), activation="relu")(data(9, 21)),
     "matmul/in_place": lambda: data(13, 9) @ data(9, 37),
     "matmul/bytes": product_of_bytes,
+    "matmul/blocks": lambda: data(9, 21, dtype=np.float16) @ data(21, 19, dtype=np.float16),
     "matmul/dots": lambda: data(3, 71) @ data(19, 71).T,
     "matmul/rows": lambda: data(2, 11) @ data(11, 37),
     "matmul/small": lambda: data(5, 3, 3) @ data(5, 3, 3),

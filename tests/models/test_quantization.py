@@ -305,8 +305,13 @@ def test_a_convolution_between_conversions_sums_in_integers(after):
         {after and f"z = {after}(sums)"}
         y = QuantizeLinear(z, y_scale, zero)""",
         "int8[] y",
-        scale=SIGNED[0], zero=SIGNED[1], y_scale=f32(0.07), offsets=BIAS,
-        codes=weights(6, 6, 1, 1), steps=scales(6), units=SIGNED[0] * scales(6),
+        scale=SIGNED[0],
+        zero=SIGNED[1],
+        y_scale=f32(0.07),
+        offsets=BIAS,
+        codes=weights(6, 6, 1, 1),
+        steps=scales(6),
+        units=SIGNED[0] * scales(6),
     )
     ops = {node.op for node in read_graph(file.SerializeToString()).nodes}
     assert ops & {"Conv", "QLinearConv", "IntegerConvToFloat"} == {

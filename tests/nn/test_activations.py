@@ -4,7 +4,8 @@ import pytest
 import xlk
 from tests.accuracy import HUGE, all_floats, erfc, reference, ulps
 from tests.support import assert_same, counting, device_with, sample, strided
-from xlk import epilogue, nn
+from xlk import nn
+from xlk.functions import scalar_form
 from xlk.nn.activations import ACTIVATIONS
 
 
@@ -118,7 +119,7 @@ def test_gelu_needs_no_float64():
 def test_every_activation_can_be_fused():
     assert set(ACTIVATIONS) == {name for name, _, _ in CASES} | {"swish"}
     for function in (*ACTIVATIONS.values(), lambda x: xlk.clip(x, 0, 6) ** 2):
-        traced = epilogue.trace(function, xlk.float16, xlk.get_device())
+        traced = scalar_form.scalar_form(function, xlk.float16, xlk.get_device())
         assert traced.expression.dtype == xlk.float16
 
 

@@ -74,6 +74,7 @@ def test_a_driver_that_runs_out_at_first_use_of_a_buffer(device, monkeypatch, ca
         return real(*args, **options)
 
     monkeypatch.setattr(owner, name, enqueue)
+    monkeypatch.setattr(device._queue, "_works_in_place", False)
     held = xlk.empty(2**18, device=device)
     with pytest.raises(xlk.OutOfMemoryError):
         (x + 1.0).numpy()

@@ -139,7 +139,10 @@ def test_weights_outlive_a_replay_that_is_still_queued():
         xlk.get_device()._queue.pool.trim(0)
     for result in results:
         assert_same(result, results[0].numpy())
-    assert not xlk.get_device()._queue.outliving
+    xlk.synchronize()
+    queue = xlk.get_device()._queue
+    assert not queue.orphans
+    assert not queue._outliving
 
 
 MANY_REPLAYS = """

@@ -135,4 +135,4 @@ def test_jitted_equals_plain(seed):
         for actual, expected in pairs:
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
             np.testing.assert_array_equal(actual.numpy(), expected.numpy())
-    assert traces(jitted) == 1
+    assert traces(jitted) == 1, jitted._causes

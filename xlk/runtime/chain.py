@@ -98,7 +98,7 @@ class Chain:
         steps: Sequence[tuple[int, Launch]],
         constants: Mapping[int, Any],
     ) -> None:
-        self._event: Any = None  # of the last launch
+        self._is_primed = False
         self._queue, self.kernel = device._queue, kernel
         self._launches = [launch for _, launch in steps]
         self._cost = sum(launch.cost for launch in self._launches)
@@ -130,8 +130,8 @@ class Chain:
             kernel.set_arg(position, buffer)
 
     def __del__(self) -> None:
-        if self._event is not None and self._kept:  # the driver does not know that these are read
-            self._queue.outliving.append((self._event, self._kept))
+        if self._is_primed and self._kept:
+            self._queue.orphans.append(self._kept)
 
     def _buffer(self, words: list[int]) -> Any:
         cl = driver.opencl()
@@ -140,7 +140,7 @@ class Chain:
 
     def prime(self) -> None:
         """Has the kernel note the kept addresses. The caller holds the queue's lock."""
-        if self._event is not None:
+        if self._is_primed:
             return
         for first in range(0, len(self._kept) or 1, MAX_BUFFERS):
             buffers = self._kept[first : first + MAX_BUFFERS]
@@ -149,14 +149,14 @@ class Chain:
                     position, buffers[position] if position < len(buffers) else None
                 )
             self._set_call(_HEAD.pack(0, 0, 0, first) + bytes(8 * MAX_NUMBERS))
-            event = self._queue.launch(self.kernel, (1,), (1,), math.inf)
+            self._queue.launch(self.kernel, (1,), (1,), math.inf)
         for position in range(MAX_BUFFERS):
             self.kernel.set_arg(position, None)
-        self._event = event
+        self._is_primed = True
 
     def run(self, slots: Sequence[Any]) -> None:
         """The caller holds the queue's lock."""
-        if self._event is None:
+        if not self._is_primed:
             self.prime()
         kernel, offsets = self.kernel, []
         for position, slot in enumerate(self._slots):
@@ -170,7 +170,7 @@ class Chain:
                 profiler.record(launch, self._queue.launch_timed(kernel, self._grid, (1,)))
         else:
             self._set_call(_HEAD.pack(0, len(self._launches), self._lanes, 0) + numbers)
-            self._event = self._queue.launch(kernel, self._grid, (1,), self._cost)
+            self._queue.launch(kernel, self._grid, (1,), self._cost)
 
     def _set_call(self, arguments: bytes) -> None:
         self.kernel._set_arg_buf(MAX_BUFFERS + len(self._own), arguments)

@@ -54,20 +54,21 @@ class WorkQueue:
         self._commands = self._finished_at = 0  # the queue is idle while these are equal
         self._milestone: Any = None
         self._staged: deque[Any] = deque()
-        # Buffers whose owner has gone, each lot with the event of the last launch that reads it.
-        self.outliving: deque[tuple[Any, list[Any]]] = deque()
+        # Buffers whose owner has gone while queued work may read them, unknown to the driver. They
+        # wait for the next launch, and then for its event.
+        self.orphans: deque[Any] = deque()
+        self._outliving: deque[tuple[Any, list[Any]]] = deque()
         self._timed_queue: Any = None
         self._is_shared = False
         self._gate: Any = None
         self._tiny = 0
-        self.waiters: list[None] = []  # one for each call that is blocked in the driver
+        self.waiters: set[object] = set()  # one for each call that is blocked in the driver
         self.may_be_linking = False  # PoCL has been given a new program since the last fork
         queues.add(self)
 
     def launch(
         self, kernel: Any, grid: tuple[int, ...], local: tuple[int, ...], cost: float
-    ) -> Any:
-        """Gives the launch's event."""
+    ) -> None:
         self._tiny = self._tiny + 1 if cost <= _TINY_WORK else 0
         if self._gate is not None:
             if not self._tiny % _HELD:
@@ -77,8 +78,6 @@ class WorkQueue:
             self._cl.enqueue_marker(self.cl_queue, wait_for=[self._gate])
         self._cost += cost  # first, in case Ctrl-C comes just after the enqueue
         self._commands += 1
-        if self.outliving:
-            self._drop_outliving()
         try:
             event = self._enqueue(self.cl_queue, kernel, grid, local)
         except self._cl.Error as error:
@@ -86,12 +85,13 @@ class WorkQueue:
             event = self._enqueue(self.cl_queue, kernel, grid, local)
         if self._flushes:
             self.cl_queue.flush()
+        if self.orphans or self._outliving:
+            self._keep_orphans_until(event)
         self._count += 1
         if not self._count % _BATCH:
             earlier, self._milestone = self._milestone, event
             if earlier is not None:
                 self._wait(earlier)
-        return event
 
     def launch_timed(self, kernel: Any, grid: tuple[int, ...], local: tuple[int, ...]) -> float:
         """Runs a kernel alone, and gives its seconds by the device's clock."""
@@ -144,7 +144,7 @@ class WorkQueue:
         try:
             self.finish()
         except BaseException:  # Ctrl-C: the kernels go on reading
-            self.outliving.append((self.marker(), buffers))
+            self.orphans.append(buffers)
             raise
 
     def _is_idle(self) -> bool:
@@ -209,9 +209,12 @@ class WorkQueue:
 
     def finish(self) -> None:
         commands = self._commands
+        if self.orphans:
+            with self.lock:
+                self._keep_orphans_until(self.marker())
         self._wait_for_all(self.cl_queue.finish)
         self._finished_at = commands
-        if self._staged or self.outliving:
+        if self._staged or self._outliving:
             with self.lock, self.errors():
                 self._drop_staged(_BATCH)
                 self._drop_outliving()
@@ -260,9 +263,14 @@ class WorkQueue:
                 self._wait(staged[0])
             staged.popleft()
 
+    def _keep_orphans_until(self, event: Any) -> None:
+        self._drop_outliving()
+        if count := len(self.orphans):
+            self._outliving.append((event, [self.orphans.popleft() for _ in range(count)]))
+
     def _drop_outliving(self) -> None:
-        while self.outliving and self.outliving[0][0].command_execution_status <= 0:
-            self.outliving.popleft()
+        while self._outliving and self._outliving[0][0].command_execution_status <= 0:
+            self._outliving.popleft()
 
     def _open_gate(self) -> None:
         gate, self._gate = self._gate, None  # Ctrl-C must not leave it both open and in place
@@ -271,16 +279,17 @@ class WorkQueue:
 
     def _block(self, call: Callable[[], object]) -> None:
         """Makes a call that waits in the driver, without the lock."""
-        with self.lock:
-            self._open_gate()
-            self._tiny = 0
-            self.waiters.append(None)
+        waiter = object()
         try:
+            with self.lock:
+                self._open_gate()
+                self._tiny = 0
+                self.waiters.add(waiter)
             call()
         except self._cl.Error as error:
             raise translate(error) from error
         finally:
-            self.waiters.pop()
+            self.waiters.discard(waiter)
 
     def _wait_for_all(self, call: Callable[[], object]) -> None:
         """Makes a call that waits for the whole queue, once only short work is left in that."""

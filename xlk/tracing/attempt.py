@@ -67,9 +67,8 @@ class Attempt:
             outcome.add_change(change)
         outcome.add_result(result)
         self._learn_rewritten()
-        if (
-            written
-        ):  # another array that overlaps it has changed too, so each must stay the same one
+        # Another array that overlaps it has changed too, so each must stay the same one.
+        if written:
             watcher.guard_plain_array_addresses()
         return self._recording(outcome, has_effects=bool(self.changes or written))
 
@@ -81,6 +80,8 @@ class Attempt:
         forms = [_form(value) for value in values]
         with interception.tracing(self._recorder), profiled(Follower(watcher)):
             result = invocation.call(values)
+        if (refusal := self._recorder.refusal) is not None:
+            raise refusal  # the function caught it, and went a way that the plain call does not
         for name, value, form in zip(invocation.names, values, forms, strict=True):
             if name not in invocation.static and _form(value)[0] != form[0]:
                 raise TypeError(
@@ -143,7 +144,7 @@ class Attempt:
     def _why_single_use(self, outcome: Outcome) -> str | None:
         watcher = self.watcher
         if watcher.consumed is not None:
-            return f"it reads {watcher.consumed}, an iterator or a queue; pass the item instead"
+            return watcher.consumed
         if outcome.unrepeatable is not None:
             return f"it returns or stores a new {outcome.unrepeatable}; make that outside"
         for cache, _ in watcher.caches:

@@ -11,6 +11,7 @@ import functools
 import re
 import types
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -40,6 +41,7 @@ class CodeReads:
     # The objects whose attributes it takes by computed names, and those that it gives to `type`.
     reflected: set[str] = field(default_factory=set)
     typed: set[str] = field(default_factory=set)
+    taken_whole: set[str] = field(default_factory=set)  # compared, or turned into text
     parameters: set[str] = field(default_factory=set)  # those that are never rebound
     compares_identity: bool = False
 
@@ -47,6 +49,7 @@ class CodeReads:
         self.attributes |= other.attributes
         self.stored |= other.stored
         self.reflected |= other.reflected
+        self.taken_whole |= other.taken_whole
         for name, uses in other.uses.items():
             self.uses[name] |= uses
 
@@ -72,6 +75,8 @@ def reads_of(code: types.CodeType) -> CodeReads:
             found.parameters.discard(value)
         elif kind == "is":
             found.compares_identity |= not _is_constant(tokens[at - 1])
+        elif kind in ("compare", "format"):
+            found.taken_whole.update(_last_operands(tokens, at, 2 if kind == "compare" else 1))
         elif kind == "constant":
             _note_strings(value, tokens[at + 1].kind, found)
         if kind in ("store global", "store attribute") or (
@@ -108,6 +113,8 @@ def _note_use(tokens: list[_Token], at: int, found: CodeReads) -> None:
     found.uses[name].add(_use(tokens[after : after + 4]))
     if kind == "global" and name == "type":
         found.typed.add(_operand(tokens, after)[0])
+    elif kind == "global" and name in ("str", "repr"):
+        found.taken_whole.add(_operand(tokens, after)[0])
     elif kind == "global" and name == "id":
         found.compares_identity = True
     elif kind == "global" and name in _REFLECTING:
@@ -149,6 +156,16 @@ def _operand(tokens: list[_Token], at: int) -> tuple[str, int]:
     return tokens[at].value if is_whole else UNKNOWN, at + 1
 
 
+def _last_operands(tokens: list[_Token], at: int, count: int) -> Iterator[str]:
+    """The last names of an instruction's operands, as far back as those are chains of names."""
+    for _ in range(count):
+        if tokens[at - 1].kind not in _LOADS:
+            return
+        yield tokens[at := at - 1].value
+        while tokens[at].kind == "attribute":
+            at -= 1
+
+
 def _is_constant(token: _Token) -> bool:
     """None, or what is written in capitals, such as a member of an enum."""
     if token.kind == "constant":
@@ -164,7 +181,8 @@ _KINDS = {
     "DELETE_DEREF": "store local", "STORE_FAST": "store local", "LOAD_CONST": "constant",
     "LOAD_SMALL_INT": "constant", "BINARY_SUBSCR": "item", "STORE_SUBSCR": "store item",
     "IS_OP": "is", "IMPORT_NAME": "import", "CALL": "call", "CALL_FUNCTION": "call",
-    "CALL_METHOD": "call",
+    "CALL_METHOD": "call", "COMPARE_OP": "compare", "FORMAT_VALUE": "format",
+    "FORMAT_SIMPLE": "format", "CONVERT_VALUE": "format",
 }  # fmt: skip
 _IGNORED = frozenset(("EXTENDED_ARG", "PUSH_NULL", "PRECALL", "NOP", "NOT_TAKEN"))
 

@@ -61,6 +61,9 @@ class Follower:
         watcher, code = self._watcher, frame.f_code
         if reads.compares_identity:
             self._take(Care.IDENTITY)
+        if "__class__" in reads.stored:
+            watcher.consumed = "it assigns to `__class__`"
+            self._take(Care.SINGLE_USE)
         if reads.typed - reads.parameters:
             self._take(Care.PLAIN_NUMBERS)  # `type` cannot be deceived as `isinstance` can
         watcher.reads.update(reads)
@@ -80,12 +83,13 @@ class Follower:
                 watcher.watch(value, value, Way(name))
 
     def _look_at_arguments(self, frame: types.FrameType, reads: CodeReads) -> None:
-        if reads.parameters.isdisjoint(reads.typed | reads.reflected):
+        if reads.parameters.isdisjoint(reads.typed | reads.reflected | reads.taken_whole):
             self._settled.add(id(frame.f_code))
             return
         for name in reads.parameters:
             value = frame.f_locals.get(name)
-            if name in reads.reflected:
+            is_whole = name in reads.taken_whole and type(value) is types.SimpleNamespace
+            if name in reads.reflected or is_whole:
                 self._watcher.open(value)
             if name in reads.typed and type(value) is RunTimeNumber:
                 self._take(Care.PLAIN_NUMBERS)

@@ -178,7 +178,7 @@ _BUFFERS = (bytearray, memoryview, array.array, ctypes.Array, ctypes.Structure, 
 
 def memory_of(value: Any) -> np.ndarray[Any, Any] | None:
     """A view of the data of an array, a torch tensor or a buffer; None for anything else."""
-    if issubclass(type(value), np.ndarray):
+    if issubclass(type(value), np.ndarray | np.void):
         return np.asarray(value)
     if issubclass(type(value), _BUFFERS):
         return np.asarray(memoryview(value))

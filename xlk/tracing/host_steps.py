@@ -111,7 +111,17 @@ class HostSteps:
 
     def _evaluated(self, function: Callable[..., Any], operands: Any) -> Any:
         values, keywords = replaced(lambda x: _read_only(x.example), operands)
-        return function(*values, **keywords)
+        try:
+            return function(*values, **keywords)
+        except Exception as error:
+            # The function may catch this, and what it does then holds only while it is raised.
+            if found := self._stand_ins(operands):
+                origin = functools.reduce(operator.or_, (x.origin for x in found))
+                self.used |= origin.labels
+                given = [type(error), function, *operands[0]]
+                variable = self._call(True, _raises, given, operands[1], shared=False)
+                self.program.require(f"{origin} keeps causing an error", "{}", variable)
+            raise
 
     def _call(
         self, result: Any, function: Any, values: Any, keywords: Any, *, shared: bool
@@ -152,6 +162,14 @@ class HostSteps:
             refuse_reading(origin)
         self.program.require_same(cause, variable, result)
         return result
+
+
+def _raises(kind: type, function: Callable[..., Any], /, *values: Any, **keywords: Any) -> bool:
+    try:
+        function(*map(_read_only, values), **keywords)
+    except Exception as error:
+        return type(error) is kind
+    return False
 
 
 def _can_stand_in(result: Any) -> bool:

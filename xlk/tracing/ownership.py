@@ -14,7 +14,14 @@ from typing import Any
 
 _LIBRARIES = frozenset(("xlk", "numpy", "jinja2", "markupsafe", "pyopencl", "ml_dtypes", "torch"))
 # The parts of the standard library whose Python code reads settings on a program's behalf.
-_CONTAINERS = ("collections", "configparser", "multiprocessing.sharedctypes")
+_CONTAINERS = (
+    "collections",
+    "concurrent.futures._base",
+    "configparser",
+    "multiprocessing.sharedctypes",
+    "weakref",
+    "_weakrefset",
+)
 _RECORDS = (types.SimpleNamespace, argparse.Namespace)
 _TRANSPARENT = frozenset(
     (object, dict, list, set, collections.deque, collections.OrderedDict, collections.defaultdict)
@@ -61,14 +68,17 @@ def is_plain_class(kind: type) -> bool:
     )
 
 
-def cached_objects(cache: Any) -> list[Any]:
-    """The results in a `functools.lru_cache` that may hold settings, as a singleton does."""
+def cache_contents(cache: Any) -> list[Any]:
+    """The results in a `functools.lru_cache`, among a few things that it always refers to."""
     held = [x for x in gc.get_referents(cache) if x is not vars(cache)]
     if cache.cache_parameters()["maxsize"] is None:
-        held = [result for x in held if type(x) is dict for result in x.values()]
-    return [
-        x for x in held if type(x) is not object and is_plain_class(type(x)) and not _is_table(x)
-    ]
+        return [result for x in held if type(x) is dict for result in x.values()]
+    return [x for x in held if not _is_table(x)]
+
+
+def cached_objects(cache: Any) -> list[Any]:
+    """Those results that may hold settings, as a singleton does."""
+    return [x for x in cache_contents(cache) if type(x) is not object and is_plain_class(type(x))]
 
 
 def _is_table(held: Any) -> bool:

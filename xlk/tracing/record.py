@@ -134,7 +134,7 @@ class _Tracing:
             self._speculated = (
                 Care.NONE if watcher.consumed else self._speculated | watcher.speculates
             )
-            self.caches = dict(watcher.caches) | self.caches
+            self.caches = {x: before.misses for x, before in watcher.caches} | self.caches
             self._stores.append(stores := {})
             for change in attempt.changes:
                 watched, key = change.watched, change.key

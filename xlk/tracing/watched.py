@@ -3,6 +3,7 @@ changes there, and how to take that back."""
 
 from __future__ import annotations
 
+import collections
 import enum
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -68,6 +69,7 @@ class Watched:
     variable: Any  # a Variable, or the target itself where that is a constant
     way: Way
     is_users: bool = True
+    is_namespace: bool = False  # whose `==` and `repr` are C code that reads every attribute
     is_open: bool = False  # every key matters, whatever names the code has
     names: set[str | None] = field(default_factory=set)  # of all the ways to it
     global_names: set[str] = field(default_factory=set)
@@ -92,7 +94,7 @@ class Watched:
         uses = uses.union(*(reads.uses.get(name, ()) for name in self.names if name))
         if type(self.target) is dict and APPEND not in uses:
             return uses
-        limit = getattr(self.target, "maxlen", None)
+        limit = self.target.maxlen if isinstance(self.target, collections.deque) else None
         has_room = self.holder is holders.SEQUENCE and (not limit or len(self.before) + 8 < limit)
         return uses if not uses or (uses == {APPEND} and has_room) else {ANY_USE}
 

@@ -7,19 +7,13 @@ Each step is also written to the host program, which takes the same way at each 
 
 from __future__ import annotations
 
-import contextvars
+import collections
 import functools
-import gc
-import io
 import math
 import operator
-import queue
-import re
 import threading
 import types
-import weakref
 import zlib
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -27,7 +21,7 @@ import numpy as np
 
 from xlk import dtypes, trees
 from xlk.tensor import Tensor
-from xlk.tracing import holders, ownership
+from xlk.tracing import holders, library_objects, ownership
 from xlk.tracing.code_reads import ANY_USE, UNKNOWN, CodeReads
 from xlk.tracing.history import Care, History, TraceAgain
 from xlk.tracing.holders import MISSING, Fields, Holder, memory_of
@@ -37,8 +31,6 @@ from xlk.tracing.run_time_values import Origin, RecordingMath, recording
 from xlk.tracing.watched import Keys, StateArray, Watched, Way
 
 _MANY = 64  # a container with more plain values is guarded as one
-_CACHED = type(functools.cache(len))
-_CONSUMED = (Iterator, queue.Queue, queue.SimpleQueue)
 _DEFAULTS = Fields(["__defaults__", "__kwdefaults__"])
 _PARTS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__self__", "__func__"),
@@ -63,8 +55,8 @@ class Watcher:
         self.plain_arrays: list[StateArray] = []  # those without a stand-in
         self.run_time_arrays: list[StateArray] = []
         self.constants: list[str] = []  # the labels of values that could have had a stand-in
-        self.caches: list[tuple[Any, int]] = []  # with their misses so far
-        self.consumed: str | None = None  # the label of an iterator or a queue
+        self.caches: list[tuple[Any, Any]] = []  # each with its counts before the trace
+        self.consumed: str | None = None  # what the function does that cannot be taken back
         self.speculates = Care.NONE  # the kinds of care that would have made a difference
         self._shown: dict[int, Any] = {}
         self._holders: dict[int, list[Watched]] = {}
@@ -75,7 +67,7 @@ class Watcher:
         """Guards a value, and gives what the function is to see in its place. `variable` is a
         Variable, or the value itself for one that is the same at each call."""
         kind = type(value)
-        if is_literal(value) or value is MISSING:
+        if (is_literal(value) and kind is not np.void) or value is MISSING:  # a row is a view
             return self._literal(value, variable, way)
         if kind is Tensor:
             return self._tensor(value, variable, way)
@@ -128,6 +120,8 @@ class Watcher:
             reflected = self.reads.reflected
             if watched.keys is Keys.ATTRIBUTES and watched.is_users:
                 watched.is_open |= UNKNOWN in reflected or not reflected.isdisjoint(watched.names)
+                is_whole = not self.reads.taken_whole.isdisjoint(watched.names)
+                watched.is_open |= watched.is_namespace and is_whole
             elif watched.keys is Keys.GLOBALS:
                 watched.is_open |= not reflected.isdisjoint(watched.names)
             if watched.keys is Keys.ITEMS and ANY_USE in watched.uses(self.reads):
@@ -142,6 +136,7 @@ class Watcher:
         for watched in self.watched:
             if watched.keys in (Keys.ATTRIBUTES, Keys.GLOBALS):
                 watched.guard_absent(self.program, self.reads)
+        library_objects.guard_caches(self)
         matters = has_effects or self._has_object_keys or Care.IDENTITY in self.care
         if matters and len(variables := list(self._distinct.values())) > 1:
             code = f"len({{{{{'id({}), ' * len(variables)}}}}}) == {len(variables)}"
@@ -183,7 +178,7 @@ class Watcher:
             self._require(way, "len({}) == {}", variable, len(before))
         else:
             self._require(way, "{}(list({}), {})", same, variable, list(before))
-            self._keys(before, way)
+            self.watch_keys(before, way)
         if watched.holder is holders.SET:
             return
         values = list(before.values())
@@ -194,7 +189,7 @@ class Watcher:
         for key in before:
             self._step(watched, key)
 
-    def _keys(self, keys: Any, way: Way) -> None:
+    def watch_keys(self, keys: Any, way: Way) -> None:
         """A look-up tells objects apart that are alike in all else."""
         for key in trees.leaves(list(keys)):
             if not is_literal(key):
@@ -253,6 +248,8 @@ class Watcher:
         if self._is_table(items, way) or not (type(value) is tuple or trees.is_named_tuple(value)):
             if type(variable) is Variable:
                 self._require(way, "{}(list({}), {})", same, variable, items)
+            for item in items:
+                self.watch(item, item, Way(f"an item of {way.label}"))
             return value
         self._require(
             way, "type({0}) is {1} and len({0}) == {2}", variable, type(value), len(items)
@@ -300,6 +297,7 @@ class Watcher:
         self._distinct[id(value)] = variable
         if (memory := memory_of(value)) is not None:
             self._buffer(value, memory, variable, way)
+            library_objects.look_inside(self, value, variable, way)
             return
         is_bound = kind in (types.MethodType, types.BuiltinMethodType)
         if is_bound:  # made anew at each look
@@ -319,13 +317,14 @@ class Watcher:
         elif issubclass(kind, type):
             del self.known[id(value)]
             self._classes(value, way.name)
+            self._classes(kind, way.name)
         elif kind in _PARTS:
             for name in _PARTS[kind]:
                 part = getattr(value, name)
                 self.watch(part, part, Way("self" if name == "__self__" else way.label))
         else:
             self._instance(value, variable, way)
-            self._referent(value, variable, way)
+            library_objects.look_inside(self, value, variable, way)
 
     def _buffer(self, value: Any, memory: Any, variable: Any, way: Way) -> None:
         """An array without a stand-in, or other raw memory: its bytes are compared at each call."""
@@ -346,8 +345,8 @@ class Watcher:
             if function.__defaults__ or function.__kwdefaults__:
                 way_there = Way(f"a default of {function.__name__}")
                 self._add(function, _DEFAULTS, Keys.PARTS, function, function, way_there)
-            if attributes := vars(function):
-                self._add(function, holders.DICT, Keys.ATTRIBUTES, attributes, attributes, way)
+            attributes = vars(function)
+            self._add(function, holders.DICT, Keys.ATTRIBUTES, attributes, attributes, way)
         self._wrapped(function, way)
 
     def _wrapped(self, value: Any, way: Way) -> None:
@@ -374,6 +373,8 @@ class Watcher:
         self._classes(kind, way.name)
         if (container := holders.container_of(kind)) is not None:
             self._add(value, container, Keys.ITEMS, value, variable, way)
+        if issubclass(kind, collections.deque):
+            self._require(way, "{}.maxlen == {}", variable, value.maxlen)
         has_dict = kind.__dictoffset__ or issubclass(kind, threading.local)
         if has_dict:
             self._wrapped(value, way)
@@ -388,36 +389,7 @@ class Watcher:
             found.append(self._add(value, slots, Keys.ATTRIBUTES, value, variable, way))
         for watched in found:
             watched.is_users = ownership.holds_users_data(kind)
-
-    def _referent(self, value: Any, variable: Any, way: Way) -> None:
-        """The library objects whose state is worth the trouble."""
-        kind, inner = type(value), Way(way.label)
-        if issubclass(kind, weakref.ref):
-            self.watch(value(), self.program.assign(value(), "{}()", variable), inner)
-        elif kind in weakref.ProxyTypes:
-            self.watch(value.__repr__.__self__, value.__repr__.__self__, inner)
-        elif kind is contextvars.ContextVar:
-            now = value.get(MISSING)
-            self.watch(now, self.program.assign(now, "{}.get({})", variable, MISSING), inner)
-        elif kind is types.MappingProxyType:
-            (mapping,) = gc.get_referents(value)
-            self.watch(mapping, mapping, inner)
-        elif kind is frozenset:
-            self._keys(value, way)
-        elif kind is _CACHED:
-            self.caches.append((value, value.cache_info().misses))
-            for result in ownership.cached_objects(value):
-                self.watch(result, result, Way(f"{way.label}()"))
-        elif kind in (operator.attrgetter, operator.methodcaller):
-            self.reads.attributes.update(names := re.findall(r"\w+", repr(value)))
-            self.reads.uses.update({name: {ANY_USE} for name in names})
-        elif issubclass(kind, threading.Event):
-            self.reads.attributes.add("_flag")
-            self.reads.stored.add("_flag")
-        elif _is_consumed(kind):
-            self.consumed = way.label
-            if Care.SINGLE_USE not in self.care:
-                raise TraceAgain(Care.SINGLE_USE)
+            watched.is_namespace = issubclass(kind, types.SimpleNamespace)
 
     def _add(
         self, owner: Any, holder: Holder, keys: Keys, target: Any, variable: Any, way: Way
@@ -428,12 +400,6 @@ class Watcher:
         self.watched.append(watched)
         self._holders.setdefault(id(owner), []).append(watched)
         return watched
-
-
-def _is_consumed(kind: type) -> bool:
-    """Whether using an instance changes it, in a way that cannot be seen or taken back."""
-    is_hidden = not (issubclass(kind, io.IOBase) or ownership.is_plain_class(kind))
-    return is_hidden and issubclass(kind, _CONSUMED)
 
 
 def _is_from_math(value: Any) -> bool:
