@@ -8,6 +8,7 @@ import concurrent.futures
 import copy
 import enum
 import functools
+import gc
 import math
 import weakref
 from types import SimpleNamespace
@@ -164,6 +165,23 @@ def test_an_error_that_stays_needs_no_trace_for_each_value():
     function = xlk.jit(lambda x: x * read())
     for knob.gain in (-1.0, -2.0, -3.0):
         assert function(xlk.ones(1)).item() == 7
+    assert traces(function) == 1
+
+
+def test_what_the_collector_runs_during_a_trace_is_no_part_of_it():
+    seen = SimpleNamespace(collections=0)
+
+    def note(phase, details):
+        seen.collections += 1
+
+    function = xlk.jit(lambda x: (gc.collect(0), x * 2)[1])
+    gc.callbacks.append(note)
+    try:
+        for _ in range(3):
+            gc.collect(0)
+            function(xlk.ones(1))
+    finally:
+        gc.callbacks.remove(note)
     assert traces(function) == 1
 
 

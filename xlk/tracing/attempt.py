@@ -78,7 +78,12 @@ class Attempt:
         watcher.watch(invocation.function, invocation.function, Way("self"))
         watcher.walk()
         forms = [_form(value) for value in values]
-        with interception.tracing(self._recorder), profiled(Follower(watcher)):
+        follower = Follower(watcher)
+        with (
+            interception.tracing(self._recorder),
+            follower.ignoring_the_collector(),
+            profiled(follower),
+        ):
             result = invocation.call(values)
         if (refusal := self._recorder.refusal) is not None:
             raise refusal  # the function caught it, and went a way that the plain call does not

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import importlib.util
 import sys
+import threading
 import types
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from xlk.tracing import ownership
@@ -29,8 +32,28 @@ class Follower:
         self._nested: set[int] = set()  # code whose functions are made by code that was entered
         self._imports: set[str] = set()
         self._importing: types.FrameType | None = None
+        self._is_collecting = False
+
+    @contextmanager
+    def ignoring_the_collector(self) -> Iterator[None]:
+        """Its callbacks and finalizers interrupt the function, and are no part of it."""
+        thread = threading.get_ident()
+
+        def first(phase: str, details: object) -> None:
+            self._is_collecting |= phase == "start" and threading.get_ident() == thread
+
+        def last(phase: str, details: object) -> None:
+            self._is_collecting &= phase == "start"
+
+        gc.callbacks[:] = [first, *gc.callbacks, last]
+        try:
+            yield
+        finally:
+            gc.callbacks[:] = [x for x in gc.callbacks if x is not first and x is not last]
 
     def __call__(self, frame: types.FrameType, event: str, argument: Any) -> None:
+        if self._is_collecting:
+            return
         if self._importing is not None:
             if event == "return" and frame is self._importing:
                 self._importing = None
@@ -40,6 +63,8 @@ class Follower:
 
     def _enter(self, frame: types.FrameType) -> None:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        if ownership.is_used_by_a_library(frame):
+            return
         is_new = id(code) not in self._entered
         self._entered[id(code)] = code
         if "importlib" in module and code.co_name == "_find_and_load":

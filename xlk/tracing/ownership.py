@@ -46,6 +46,14 @@ def is_users_namespace(namespace: dict[str, Any]) -> bool:
     return not is_template and is_users_module(str(namespace.get("__name__", "__main__")))
 
 
+def is_used_by_a_library(frame: types.FrameType) -> bool:
+    """Whether this is the code of a standard container that xlk or NumPy has called for itself."""
+    caller: types.FrameType | None = frame
+    while caller and str(caller.f_globals.get("__name__")).startswith(_CONTAINERS):
+        caller = caller.f_back
+    return caller is not frame and caller is not None and not is_users_namespace(caller.f_globals)
+
+
 def is_users_class(kind: type) -> bool:
     module = str(kind.__module__)
     # A class that `exec` made in a bare namespace says that it is of "builtins".
