@@ -132,6 +132,7 @@ CONVOLUTION = {
     "conv/nchw": lambda: nn.conv2d(data(3, 9, 11), data(9, 3, 3, 3), data(9), 2, 1),
     "conv/nhwc": lambda: nn.conv2d(data(6, 7, 5), data(9, 5, 3, 2), None, 1, 1, layout="NHWC"),
     "conv/nhwc/deep": lambda: nn.conv2d(data(3, 4, 180), data(9, 180, 3, 2), layout="NHWC"),
+    "conv/nhwc/last": lambda: nn.conv2d(data(4, 11, 7), data(1, 7, 3, 3), padding=1, layout="NHWC"),
     "conv/multiplier": lambda: nn.conv2d(
         data(4, 9, 5), data(10, 1, 3, 3), padding=1, groups=5, layout="NHWC"
     ),

@@ -55,6 +55,23 @@ def test_first_and_last_layers(width):
 
 
 @widths
+def test_layers_of_few_outputs(width):
+    padded = {"padding": 1}
+    channels = [((1 + n % 4, n, 3, 3), 1, (3, 19), padded) for n in (4, 5, 6, 11, 15, 16, 17)]
+    pointwise = [((1, n, 1, 1), 1, (3, 19), {}) for n in (8, 15, 16, 17)]
+    edges = [((2, 24, 3, 3), 1, (9, n), padded) for n in (1, 7, 8, 9, 15, 16, 17, 47, 48, 49, 130)]
+    others = [((6, 9, 2, 5), 2, (9, 40), {"stride": (2, 3), "dilation": (2, 1), "padding": 3})]
+    check_together(width, channels + pointwise + edges + others)
+
+
+def test_a_nan_beside_a_window_stays_out_of_a_layer_of_few_outputs():
+    x, weight, bias = operands((1, 7, 3, 3), 1, (6, 21))
+    x[0, 0, 3, 9] = np.nan
+    result = nn.Conv2d(weight, bias, layout="NHWC")(arranged(x, "NHWC")).numpy()[0, ..., 0]
+    assert np.argwhere(np.isnan(result)).tolist() == [[i, j] for i in (1, 2, 3) for j in (7, 8, 9)]
+
+
+@widths
 def test_depthwise(width):
     channels = [((n, 1, 3, 3), n, (4, 11), {"padding": 1}) for n in CHANNELS]
     edges = [

@@ -1,4 +1,4 @@
-"""Convolutions of few input channels on a CPU, whose windows are read from a padded patch."""
+"""Convolutions of few inputs or few outputs on a CPU, whose windows are read from a padded patch."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ _LINE = 1024  # elements of a patch's row, unless one tile needs more
 _MAX_TAPS, _MAX_SIZE = 1024, 16384
 _SHORT = 16  # a step of the input up to this is a constant
 _MIN_WORK = 2**17  # multiply-adds that repay waking another core
+_FEW_OUTPUTS = 4
+_LANE_SUM_COST = 6  # of adding up a vector's lanes and storing the sum, in multiply-adds
 
 
 class Patch(NamedTuple):
@@ -34,17 +36,30 @@ class Patch(NamedTuple):
     is_plain: bool  # a row of it, or of a plane, is a stretch of the input's memory
 
 
+def _takes_dots(plan: Plan, problem: Convolution) -> bool:
+    """Whether vectors along a window's rows take fewer steps than vectors of outputs do."""
+    rows, columns, outputs = problem.rows, problem.columns, problem.out.shape[4]
+    lanes, run = plan.target.lanes(problem.dtype), columns.kernel * problem.x.shape[4]
+    if outputs > _FEW_OUTPUTS or columns.span != columns.kernel or lanes < 4:
+        return False
+    return outputs * (rows.kernel * ceil_div(run, lanes) + _LANE_SUM_COST) < rows.kernel * run
+
+
 def _tile(plan: Plan, problem: Convolution) -> Tile:
+    if _takes_dots(plan, problem):
+        lanes = plan.target.lanes(problem.dtype)
+        return Tile(lanes, 1, lanes)
     return Tile.choose(plan.target, problem.dtype, problem.out.shape[4]).taller(plan.target)
 
 
-def _patch(problem: Convolution, tile: Tile) -> Patch:
+def _patch(plan: Plan, problem: Convolution, tile: Tile) -> Patch:
     """It lies as the input does: by pixels, or by planes within each row."""
     rows, columns, x = problem.rows, problem.columns, problem.x
     inputs = x.shape[4]
     strip = round_up(max(1, min(_MAX_STRIP, _LINE // (inputs * columns.stride))), tile.height)
     width = (strip - 1) * columns.stride + columns.span
-    by_planes = inputs == 1 or abs(x.strides[2]) < abs(x.strides[4])
+    has_planes = abs(x.strides[2]) < abs(x.strides[4])
+    by_planes = inputs == 1 or (has_planes and not _takes_dots(plan, problem))
     column, channel = (1, round_up(width, tile.lanes)) if by_planes else (inputs, 1)
     row = round_up(inputs * (channel if by_planes else width), tile.lanes)
     taps = itertools.product(range(rows.kernel), range(columns.kernel), range(inputs))
@@ -62,15 +77,15 @@ def _patch(problem: Convolution, tile: Tile) -> Patch:
 def suits(plan: Plan, problem: Convolution, weight: View) -> bool:
     rows, columns, inputs = problem.rows, problem.columns, problem.x.shape[4]
     taps = rows.kernel * columns.kernel * inputs
-    if weight.ndim != 6 or not inputs < taps <= _MAX_TAPS:
+    if weight.ndim != 6 or not (inputs < taps <= _MAX_TAPS or _takes_dots(plan, problem)):
         return False
-    return _patch(problem, _tile(plan, problem)).size <= _MAX_SIZE
+    return _patch(plan, problem, _tile(plan, problem)).size <= _MAX_SIZE
 
 
 def emit(plan: Plan, problem: Convolution, weight: View) -> None:
     """`weight` is (group, panel, row, column, input, output in the panel)."""
     target, kernel, tile = plan.target, plan.kernel(), _tile(plan, problem)
-    patch, rows = _patch(problem, tile), problem.rows
+    patch, rows = _patch(plan, problem, tile), problem.rows
     images, height, width, groups, outputs = problem.out.shape
     across = ceil_div(width, patch.strip)
     strip = round_up(ceil_div(width, across), tile.height)
@@ -87,7 +102,7 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
     short = [axis for axis in (2, 4) if abs(problem.x.strides[axis]) <= _SHORT]
     by_pixels = [2] if problem.out.strides[2] == groups * outputs else []
     body = kernel.render(
-        "conv/patches_cpu.cl.j2",
+        "conv/patch_dots_cpu.cl.j2" if _takes_dots(plan, problem) else "conv/patches_cpu.cl.j2",
         x=kernel.input("x", problem.x, problem.dtype, fixed=short),
         out=kernel.output(
             "out", problem.out, problem.dtype, epilogue=problem.epilogue, fixed=by_pixels

@@ -32,7 +32,7 @@ from xlk.plans.window import MAX_EXTENT, Pair, channels_last, image_size, with_i
 WEIGHT_ORDER = {"NCHW": (0, 1, 2, 3), "NHWC": (0, 2, 3, 1)}
 # A product for each tap needs this many outputs and columns to fill its tiles.
 _MIN_TILED_OUTPUTS = 8
-_MIN_TILED_COLUMNS = 32
+_MIN_TILED_COLUMNS = 16
 
 
 class Spread(NamedTuple):
@@ -160,7 +160,8 @@ def _emit_tiles(plan: Plan, x: View, weight: View, out: View, epilogue: Epilogue
 
     if epilogue:
         epilogue = replace(epilogue, operands=tuple(map(by_tap, epilogue.operands)))
-    emit_product(plan, x[:, :, None, None], weight.permute((1, 2, 0, 3)), by_tap(out), epilogue)
+    matrices = weight.permute((1, 2, 0, 3))
+    emit_product(plan, x[:, :, None, None], matrices, by_tap(out), epilogue, is_layer=True)
 
 
 def _reshaped(plan: Plan, view: View, shape: Shape) -> View:
