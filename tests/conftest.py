@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -17,6 +18,25 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--general", action="store_true", help="run every call on its general kernels")
+
+
+@pytest.fixture(autouse=True)
+def general_kernels(request, monkeypatch):
+    """With --general, the oracles check the kernels that serve after `xlk.warming()`. A test ends
+    where it starts to count launches, as those are others."""
+    if request.config.getoption("--general"):
+        from xlk.plans.plan import Signature
+
+        def skip(*arguments):
+            pytest.skip("it counts launches")
+
+        plan = Signature.plan
+        monkeypatch.setattr(Signature, "plan", lambda x, to: plan(x, replace(to, general=True)))
+        monkeypatch.setattr("xlk.profile", skip)
 
 
 @pytest.fixture

@@ -50,6 +50,7 @@ from xlk.functions.views import *
 from xlk.models import load_model
 from xlk.quant import *
 from xlk.runtime.device import Device
+from xlk.runtime.general_plans import warming
 from xlk.runtime.op_cache import cache_info, clear_cache
 from xlk.runtime.profiler import profile
 from xlk.runtime.programs import no_compile
@@ -79,7 +80,7 @@ __all__ = [
     "float32", "float64", "get_device", "image", "inf", "int8", "int16", "int32", "int64", "jit",
     "load_model", "memory_info", "nan", "newaxis", "nn", "no_compile", "pi", "profile", "random",
     "release_memory", "set_default_device", "stream", "synchronize", "uint8", "uint16", "uint32",
-    "uint64", "use_device",
+    "uint64", "use_device", "warming",
 ]  # fmt: skip
 __all__ += assembly.__all__
 __all__ += indexing.__all__

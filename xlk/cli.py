@@ -66,6 +66,22 @@ def _remedy(device: xlk.Device) -> str:
     return "update this device's driver from its vendor, or choose another with XLK_DEVICE"
 
 
+def cache(*, clears: bool) -> int:
+    """Prints the disk cache's place and size, after emptying it if asked to."""
+    if (folder := disk_cache.folder()) is None:
+        print("the disk cache is off")
+        return 0
+    if clears:
+        disk_cache.trim(0)
+    sizes = [size for _, size in disk_cache.entries()]
+    limit = disk_cache.MAX_BYTES >> 20
+    print(f"{folder}\n{len(sizes):,} files, {sum(sizes) / 2**20:.1f} MiB of at most {limit} MiB")
+    if clears and sizes:
+        print("xlk: some files could not be deleted", file=sys.stderr)
+        return 1
+    return 0
+
+
 def bench(file: str, shapes: dict[str, tuple[int, ...]]) -> int:
     """Prints a model's inputs and outputs, its times and its costliest layers."""
     from xlk.models.timing import report  # it imports every op
@@ -92,6 +108,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"xlk {xlk.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="list the devices and run a kernel on each")
+    kept = commands.add_parser("cache", help="print the disk cache's place and size")
+    kept.add_argument("--clear", action="store_true", help="empty it")
     timing = commands.add_parser("bench", help="time an ONNX or TFLite model on made-up inputs")
     timing.add_argument("file", help="the model")
     timing.add_argument(
@@ -103,6 +121,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         help="the shape of an input with dynamic extents; a model's only input needs no NAME=",
     )
     chosen = parser.parse_args(arguments)
+    if chosen.command == "cache":
+        return cache(clears=chosen.clear)
     try:
         return info() if chosen.command == "info" else bench(chosen.file, dict(chosen.shape))
     except ValueError as error:  # a bad XLK_SCHEDULE, or a shape that does not fit

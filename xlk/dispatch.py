@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from xlk import transfers
@@ -12,9 +13,10 @@ from xlk.errors import named, naming
 from xlk.interception import Placeholder, UploadedArray, tracer
 from xlk.plans.elementwise import plan_assign, plan_copy
 from xlk.plans.plan import Planner, Signature
-from xlk.runtime import op_cache
+from xlk.runtime import general_plans, op_cache
 from xlk.runtime.device import Device
 from xlk.runtime.executable import Executable
+from xlk.runtime.general_plans import is_warming
 from xlk.runtime.programs import counters
 from xlk.runtime.selection import get_device
 from xlk.tensor import Tensor, wrap
@@ -74,7 +76,7 @@ def apply_many(
             device = get_device()
         key.append(device)
 
-        executable: Any = None if active else _entries.get(tuple(key))
+        executable: Any = None if active or is_warming() else _entries.get(tuple(key))
         if executable is not None:
             counters.hits += 1
             executable.used = True
@@ -84,7 +86,9 @@ def apply_many(
             fixed = active.fixed(parameters) if active else parameters
             signature = Signature(name, planner, fixed, arguments)
             if not active:
-                executable = op_cache.build(tuple(key), device, signature.plan)
+                executable = op_cache.build(tuple(key), signature, device)
+            if outs and is_warming():  # at other offsets they may overlap, and be copied
+                warm_copies(*(x for x in (*operands, *outs) if isinstance(x, Tensor)))
 
         if aliases is not NO_ALIASES:
             in_place = active.works_in_place(signature, device) if active else executable.in_place
@@ -134,6 +138,14 @@ def copy(x: Tensor, out: Tensor | None = None) -> Tensor:
     return apply("copy", plan_copy, (x,), (), out)
 
 
+def warm_copies(*tensors: Tensor) -> None:
+    """For a call that copies a tensor at some sizes only, such as those that leave it strided."""
+    if is_warming():
+        for x in tensors:
+            signature = general_plans.copy_of(x._layout)
+            op_cache.warm([signature, replace(signature, name="assign")], x._device)
+
+
 def assign(destination: Tensor, value: TensorLike) -> None:
     """`destination[...] = value`. A matching host array is uploaded straight into place."""
     layout = destination._layout
@@ -145,6 +157,7 @@ def assign(destination: Tensor, value: TensorLike) -> None:
             value = transfers.assignable(value, destination)
         matches = (value.shape, value.dtype) == (layout.shape, layout.dtype)
         if matches and layout.is_contiguous and tracer() is None:
+            warm_copies(destination)
             transfers.write(destination, value)
             return
     apply("assign", plan_assign, (value,), (), destination)

@@ -9,16 +9,18 @@ only pass their arguments on.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeAlias
 
 from xlk.dtypes import Deferred
 from xlk.layout import Layout
 from xlk.plans.plan import Planner, Signature
 from xlk.runtime.device import Device
 from xlk.tensor import Tensor
+
+Parameters: TypeAlias = tuple[Hashable, ...]
 
 
 class Placeholder(Tensor):
@@ -44,6 +46,14 @@ class UploadedArray(Tensor):
     def taken(self) -> Tensor:
         """What an upload of the array would give: a tensor that shares nothing with it."""
         raise NotImplementedError
+
+
+class LateParameters(tuple[Any, ...]):
+    """A planner's parameters as they are now. A replay has its own, as this `variable`."""
+
+    variable: Any
+    origin: Any  # what they come from, for messages
+    changes_shapes: bool
 
 
 class Tracer(ABC):
@@ -81,6 +91,11 @@ class Tracer(ABC):
     def decide(self, function: Callable[..., Any], values: Sequence[Any]) -> Any: ...
 
     @abstractmethod
+    def parameters(
+        self, function: Callable[..., Parameters], values: Sequence[Any], changes_shapes: bool
+    ) -> Parameters: ...
+
+    @abstractmethod
     def fixed(self, value: Any) -> Any: ...
 
 
@@ -109,6 +124,17 @@ def decide(function: Callable[..., Any], *values: Any) -> Any:
     """`compute` for a choice among plans. It gives a plain value, and another value traces anew."""
     active = tracer()
     return function(*values) if active is None else active.decide(function, values)
+
+
+def parameters(
+    function: Callable[..., Parameters], *values: Any, changes_shapes: bool = False
+) -> Parameters:
+    """`function(*values)`, as all the parameters of a call. If a value is a slider's, a replay
+    plans that one call for each new value. Where that `changes_shapes`, it is traced again."""
+    active = tracer()
+    return (
+        function(*values) if active is None else active.parameters(function, values, changes_shapes)
+    )
 
 
 def fixed(value: Any) -> Any:

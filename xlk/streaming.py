@@ -131,6 +131,7 @@ _TENSOR = object()
 
 def _dense(x: Tensor) -> Tensor:
     """A contiguous tensor of the pipeline's own, so that any other on its buffer is the user's."""
+    dispatch.warm_copies(x)
     return x._view(x._layout) if x._layout.is_contiguous else dispatch.copy(x)
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 from xlk.dtypes import DType, compute_dtype, float64
 from xlk.errors import OutOfMemoryError
 from xlk.layout import Layout
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,11 @@ class Target:
     max_allocation: int = 2**33
     # How the CPU multiplies four bytes at a time: exactly, or adding pairs in 16 bits on the way.
     byte_products: Literal["vnni", "pairs", None] = None
+    # A general plan has kernels that serve every size: no extent or stride enters their source.
+    general: bool = False
+    # A warming plan is a general one that is built and never run. It also has the kernels that only
+    # other sizes need, so its launches may be of any size and in any order.
+    warming: bool = False
 
     @property
     def inline_math(self) -> bool:
@@ -31,6 +38,10 @@ class Target:
     def lanes(self, dtype: DType) -> int:
         """The width of the OpenCL vector of `dtype`'s compute type that fills a CPU register."""
         return min(16, self.vector_width * 4 // compute_dtype(dtype).itemsize)
+
+    def every(self, chosen: T, *others: T) -> list[T]:
+        """For a choice that even a general plan makes by size: a warming plan takes every way."""
+        return list(dict.fromkeys([chosen, *others])) if self.warming else [chosen]
 
     def check_dtype(self, dtype: DType) -> None:
         if dtype == float64 and not self.fp64:

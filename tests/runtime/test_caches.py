@@ -7,7 +7,7 @@ import pytest
 
 import xlk
 from tests.support import assert_same, counting, device_with, sample
-from xlk.runtime import disk_cache, op_cache, programs
+from xlk.runtime import building, disk_cache, op_cache, programs
 
 
 def test_new_scalars_offsets_and_extents_compile_nothing():
@@ -49,7 +49,7 @@ def test_the_cache_is_bounded_and_keeps_what_is_in_use(monkeypatch):
 def test_too_many_kernels_for_pocl_is_an_error(monkeypatch):
     if xlk.get_device().platform != "Portable Computing Language":
         pytest.skip("only PoCL has the limit")
-    monkeypatch.setattr(programs, "MAX_POCL_PROGRAMS", 0)
+    monkeypatch.setattr(building, "MAX_POCL_PROGRAMS", 0)
     with pytest.raises(xlk.CompileError, match="pass changing values as operands"):
         xlk.any_wise("O = I0 + 27182", 1.0)
 
@@ -102,9 +102,9 @@ def test_a_kernels_own_group_limit_makes_the_plan_again(monkeypatch):
 
     build, sources = programs.kernel, []
 
-    def kernel(device, name, source, explain):
-        sources.append(source)
-        built = build(device, name, source, explain)
+    def kernel(device, launch):
+        sources.append(launch.source)
+        built = build(device, launch)
         return Limited(built) if len(sources) == 1 else built
 
     monkeypatch.setattr(programs, "kernel", kernel)

@@ -57,13 +57,13 @@ class Binding:
     packing: str  # of the offsets and then the scalars, for `struct`
     sizes: bytes  # the rest of the struct, which is the same at each call
     spilled: bytes  # the sizes instead, if they are passed in a buffer after the struct
-    idle: bytes | None  # `sizes` for a launch that does nothing, if there is such a one
 
 
 @dataclass
 class Arguments:
     """Collects what a template uses while it is rendered."""
 
+    general: bool = False  # as for a `Target`
     pointers: dict[str, Pointer] = field(default_factory=dict)
     values: dict[str, Value] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)
@@ -101,7 +101,6 @@ class Arguments:
             packing=packing,
             sizes=b"" if self.spills else sizes,
             spilled=sizes if self.spills else b"",
-            idle=bytes(len(sizes)) if "xlk_items" in self.sizes and not self.spills else None,
         )
 
 

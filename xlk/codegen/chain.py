@@ -11,6 +11,8 @@ from xlk.codegen.kernel import Launch
 
 # What one launch can be given, within OpenCL's 1,024 bytes of arguments.
 MAX_BUFFERS, MAX_NUMBERS = 40, 80
+# The place of the kernel's last argument, after three buffers of its own, and its bytes.
+STRUCT_ARGUMENT = MAX_BUFFERS + 3, 8 * (4 + MAX_NUMBERS)
 COUNTER_WORDS, FIXED_COUNTERS = 16, 3
 _MAX_WORDS = 128  # of one step's arguments
 _SPINS = 2000  # before a waiting worker sleeps: 30 to 130 microseconds, by the CPU

@@ -119,7 +119,8 @@ class Fused(Source):
 
 
 class Strided:
-    """Index arithmetic. Strides of 0 and 1, and those of the `fixed` axes, are in the source."""
+    """Index arithmetic. The strides of the `fixed` axes are in the source. So are strides of 0 and
+    1, unless the kernel is general."""
 
     def __init__(self, arguments: Arguments, name: str, view: View, fixed: Collection[int]) -> None:
         self._arguments, self.name, self.view = arguments, name, view
@@ -141,13 +142,17 @@ class Strided:
 
     def stride(self, axis: int) -> str:
         stride, axis = self.view.strides[axis], axis % self.ndim
-        if stride in (0, 1) or axis in self._fixed:
+        if self._is_known(axis):
             return parenthesize(stride)
         return self._arguments.size(f"xlk_s{axis}_{self.name}", stride)
 
+    def _is_known(self, axis: int) -> bool:
+        is_plain = self.view.strides[axis] in (0, 1) and not self._arguments.general
+        return is_plain or axis % self.ndim in self._fixed
+
     def is_unit(self, axis: int) -> bool:
-        """Whether neighbours along `axis` are neighbours in memory."""
-        return self.view.strides[axis] == 1
+        """Whether neighbours along `axis` are known to be neighbours in memory."""
+        return self.view.strides[axis] == 1 and self._is_known(axis)
 
     def offset(self, *index: Index) -> str:
         if len(index) != self.ndim:
@@ -170,7 +175,7 @@ class Counter(Strided, Source):
 
     def load(self, *index: Index) -> str:
         start: Index = self.view.offset
-        if self.view.offset not in range(_MAX_LITERAL):
+        if self.view.offset not in range(_MAX_LITERAL) or self._arguments.general:
             start = self._arguments.size(f"xlk_o_{self.name}", self.view.offset)
         return self.type.cast(f"{start} + " * bool(start) + self.offset(*index))
 
@@ -215,11 +220,16 @@ class Operand(Strided, Source):
 
     def vload(self, width: int, *index: Index, axis: int = -1, count: Index | None = None) -> str:
         vector = self.type.vector(width)
-        if width > 1 and self.view.strides[axis] == 0:
+        if width > 1 and self.view.strides[axis] == 0 and self._is_known(axis):
             return f"({vector})({self.load(*index)})"
-        if width == 1 or not (self.is_unit(axis) and _is_plain(self.dtype, self.value_dtype)):
+        if width == 1 or not _is_plain(self.dtype, self.value_dtype):
             return super().vload(width, *index, axis=axis, count=count)
-        if count is None:
+        if not self.is_unit(axis):
+            if not self._arguments.general:
+                return super().vload(width, *index, axis=axis, count=count)
+            given = f"{self.pointer(*index)}, {self.stride(axis)}, {count or width}"
+            raw = f"xlk_load_strided_{self.storage.vector(width)}({given})"
+        elif count is None:
             raw = f"vload{width}(0, {self.pointer(*index)})"
         else:
             raw = f"xlk_load_part_{self.storage.vector(width)}({self.pointer(*index)}, {count})"

@@ -27,7 +27,7 @@ from xlk.codegen.overloads import Overload, overloads
 from xlk.codegen.usertext import UserText
 from xlk.codegen.view import View
 from xlk.dtypes import DType, compute_dtype, float64
-from xlk.layout import Shape
+from xlk.layout import Shape, ceil_div
 from xlk.target import Target
 
 # PoCL hands work-groups to its threads in runs of up to 32 per thread, and gives the first thread
@@ -70,7 +70,7 @@ class KernelBuilder:
     def __init__(self, name: str, target: Target, launches: list[Launch]) -> None:
         self.name, self.target = name, target
         self._launches = launches
-        self._arguments = Arguments()
+        self._arguments = Arguments(target.general)
         self._preamble: list[str] = []
         self._views: list[View] = []
         self._texts: list[UserText] = []
@@ -208,6 +208,14 @@ class KernelBuilder:
         """The GPU way: runs `body` in `groups` work-groups of size `local`."""
         self.launch(body, tuple(g * n for g, n in zip(groups, local, strict=True)), local)
 
+    def launch_each(self, body: str, items: int) -> None:
+        """For a template that serves both schedules. On a GPU it skips the items past the last."""
+        if self.target.schedule == "cpu":
+            self.launch_items(body, items)
+        else:
+            group = self.target.max_group
+            self.launch_groups(body, (ceil_div(items, group),), (group,))
+
     def launch(self, body: str, grid: Shape, local: Shape) -> None:
         if 0 in grid:
             return
@@ -266,7 +274,7 @@ class KernelBuilder:
             "program.cl.j2",
             name=self.name,
             fp64=self.target.fp64 and (float64 in used or mentioned),
-            wide=self.target.schedule == "cpu" or largest > _MAX_INT_INDEX,
+            wide=self.target.schedule == "cpu" or self.target.general or largest > _MAX_INT_INDEX,
             steers="XLK_KEEP" in code,
             vector_widths=sorted(set(widths)),
             functions=[*functions, *self._preamble],

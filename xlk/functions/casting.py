@@ -50,5 +50,5 @@ def copy(x: TensorLike, *, out: Tensor | None = None) -> Tensor:
 
 def ascontiguousarray(x: TensorLike) -> Tensor:
     """`x` itself if it is contiguous in C order, and otherwise a copy that is."""
-    tensor = as_tensor(x)
+    dispatch.warm_copies(tensor := as_tensor(x))
     return tensor if tensor._layout.is_contiguous else dispatch.copy(tensor)

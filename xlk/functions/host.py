@@ -60,7 +60,7 @@ def download(tensor: Tensor, out: HostArray | None) -> HostArray:
     elif not out.flags.writeable:
         raise ValueError("numpy: out is read-only")
     if out.flags.c_contiguous:
-        transfers.read(tensor if tensor._layout.is_contiguous else ascontiguousarray(tensor), out)
+        transfers.read(ascontiguousarray(tensor), out)
     else:
         out[...] = download(tensor, None)
     return out

@@ -53,6 +53,7 @@ def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> 
     extents = tuple(missing if extent == -1 else extent for extent in asked)
     if asked.count(-1) > 1 or min(extents, default=0) < 0 or math.prod(extents) != tensor.size:
         raise ValueError(f"cannot reshape {tensor.shape} ({tensor.size} elements) into {asked}")
+    dispatch.warm_copies(tensor)
     if not copy and (view := tensor._layout.reshape(extents)) is not None:
         return tensor._view(view)
     if copy is False:

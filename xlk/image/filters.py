@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Hashable
 from typing import Any, TypeAlias
 
+from xlk import interception
 from xlk.dispatch import apply
 from xlk.errors import naming
 from xlk.image.operands import colour, narrowed
+from xlk.interception import Parameters
 from xlk.layout import Shape, is_one_int
 from xlk.plans.image import filters as plans
 from xlk.plans.image.common import BORDERS, choice
@@ -36,8 +37,7 @@ def gaussian_blur(
     sigma of 0 is worked out from `ksize`.
     """
     with naming("gaussian_blur"):
-        size = None if ksize is None else _size("ksize", ksize)
-        parameters = _sigmas(sigma, size), size, choice("border", border, BORDERS)
+        parameters = interception.parameters(_gaussian, sigma, ksize, border)
         operands = img, *colour(value)
     return apply("gaussian_blur", plans.plan_gaussian, operands, parameters, out)
 
@@ -52,7 +52,7 @@ def box_blur(
 ) -> Tensor:
     """The mean of the `ksize` pixels around each. A larger box takes no longer."""
     with naming("box_blur"):
-        parameters = _size("ksize", ksize), choice("border", border, BORDERS)
+        parameters = interception.parameters(_box, ksize, border)
         operands = img, *colour(value)
     return apply("box_blur", plans.plan_box, operands, parameters, out)
 
@@ -103,8 +103,8 @@ def erode(
 ) -> Tensor:
     """The minimum over a "rect" or "ellipse" around each pixel. What lies outside is ignored."""
     with naming("erode"):
-        parameters = _window(size, shape, iterations)
-    return apply("erode", plans.plan_morphology, (img,), ("minimum", *parameters), out)
+        parameters = interception.parameters(_window, "minimum", size, shape, iterations)
+    return apply("erode", plans.plan_morphology, (img,), parameters, out)
 
 
 def dilate(
@@ -117,8 +117,17 @@ def dilate(
 ) -> Tensor:
     """The maximum over a "rect" or "ellipse" around each pixel. What lies outside is ignored."""
     with naming("dilate"):
-        parameters = _window(size, shape, iterations)
-    return apply("dilate", plans.plan_morphology, (img,), ("maximum", *parameters), out)
+        parameters = interception.parameters(_window, "maximum", size, shape, iterations)
+    return apply("dilate", plans.plan_morphology, (img,), parameters, out)
+
+
+def _gaussian(sigma: Any, ksize: Size | None, border: str) -> Parameters:
+    size = None if ksize is None else _size("ksize", ksize)
+    return _sigmas(sigma, size), size, choice("border", border, BORDERS)
+
+
+def _box(ksize: Size, border: str) -> Parameters:
+    return _size("ksize", ksize), choice("border", border, BORDERS)
 
 
 def _size(name: str, size: Any) -> Shape:
@@ -142,9 +151,10 @@ def _sigmas(sigma: Any, size: Shape | None) -> tuple[float, ...]:
     return sigmas
 
 
-def _window(size: Size, shape: str, iterations: int) -> tuple[Hashable, ...]:
+def _window(fold: str, size: Size, shape: str, iterations: int) -> Parameters:
     if not hasattr(iterations, "__index__"):
         raise TypeError(f"iterations must be an int, not {iterations!r}")
     if iterations < 0:
         raise ValueError(f"iterations must be 0 or more, not {iterations}")
-    return _size("size", size), choice("shape", shape, plans.SHAPES), operator.index(iterations)
+    shape = choice("shape", shape, plans.SHAPES)
+    return fold, _size("size", size), shape, operator.index(iterations)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from xlk.runtime import streams
 from xlk.runtime.selection import DeviceLike, get_device
 
 if TYPE_CHECKING:
@@ -13,8 +14,9 @@ if TYPE_CHECKING:
 
 def load_model(source: str | os.PathLike[str] | bytes, *, device: DeviceLike = None) -> Model:
     """The ONNX or TFLite model in a file or in bytes. It needs the `models` extra."""
-    # The ops call xlk's public functions, so they are imported after those, on first use.
-    from xlk.models.loading import read_graph
-    from xlk.models.model import Model
+    with streams.giving_way():
+        # The ops call xlk's public functions, so they are imported after those, on first use.
+        from xlk.models.loading import read_graph
+        from xlk.models.model import Model
 
-    return Model(read_graph(source), get_device(device))
+        return Model(read_graph(source), get_device(device))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Hashable, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,9 @@ from xlk.models.constants import Constant, as_tensor
 from xlk.models.deciding import host_values
 from xlk.models.evaluation import PlacedGraph, Value
 from xlk.models.graph import Graph, Port
+from xlk.runtime.background import in_background
 from xlk.runtime.device import Device
+from xlk.runtime.general_plans import is_warming
 from xlk.runtime.pool import Storage
 from xlk.runtime.selection import get_device
 from xlk.tensor import Tensor
@@ -41,7 +44,7 @@ class Model:
         self._deciding = host_values(graph)
         self._graph = PlacedGraph(graph, device)
         self._plans: dict[Hashable, Any] = {}
-        self._lock = threading.Lock()
+        self._lock, self._is_warmed = threading.Lock(), False
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -72,6 +75,11 @@ class Model:
         """Plans and compiles for inputs like these, without running the model."""
         plan, values = self._plan(inputs, named)
         plan.warmup(*self._uploaded(values))
+
+    def warmup_async(self, /, *inputs: TensorLike, **named: TensorLike) -> Future[None]:
+        """`warmup` on another thread, in such a way that this one can go on running frames."""
+        plan, values = self._plan(inputs, named)
+        return in_background(lambda: plan.warmup(*self._uploaded(values)))
 
     def explain(self, /, *inputs: TensorLike, **named: TensorLike) -> str:
         """The kernels that a call with these inputs launches, and the ops that each fuses."""
@@ -109,6 +117,8 @@ class Model:
         key = (*[x.shape for x in values], *[(x.shape, x.tobytes()) for x in known.values()])
         with self._lock:
             plan = self._plans.pop(key, None) or _jitted(self._graph, self._inputs, known)
+            self._is_warmed |= is_warming()
+            plan._history.is_warmed = self._is_warmed
             self._plans[key] = plan  # the first is the one that has been unused for longest
             if len(self._plans) > _MAX_PLANS:
                 del self._plans[next(iter(self._plans))]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
+from xlk import interception
 from xlk.dispatch import apply, apply_many
 from xlk.errors import naming
+from xlk.interception import Parameters
 from xlk.layout import ShapeLike, as_shape, is_one_int
 from xlk.plans.pooling import forward, gradient, layouts
 from xlk.plans.window import PaddingLike, PairLike, as_size, as_window, check_layout
@@ -59,11 +61,24 @@ def max_pool2d(
     """
     name = "max_pool2d"
     with naming(name):
-        window = as_window(kernel_size, stride, padding, dilation, ceil_mode)
-        check_layout(layout)
+        window = kernel_size, stride, padding, dilation, ceil_mode
+        if return_indices:
+            parameters: Parameters = "indices", as_window(*window), check_layout(layout)
+        else:
+            parameters = _pooling("max", window, layout, False)
     if return_indices:
-        return apply_many(name, forward.plan_located, (x,), ("indices", window, layout), out)
-    return apply_many(name, forward.plan_pool, (x,), ("max", window, layout, False), out)[0]
+        return apply_many(name, forward.plan_located, (x,), parameters, out)
+    return apply_many(name, forward.plan_pool, (x,), parameters, out)[0]
+
+
+def _pooling(kind: str, window: tuple[Any, ...], layout: str, counts_padding: bool) -> Parameters:
+    return interception.parameters(
+        _checked, kind, window, layout, counts_padding, changes_shapes=True
+    )
+
+
+def _checked(kind: str, window: tuple[Any, ...], layout: str, counts_padding: bool) -> Parameters:
+    return kind, as_window(*window), check_layout(layout), bool(counts_padding)
 
 
 def avg_pool2d(
@@ -83,8 +98,8 @@ def avg_pool2d(
     overhang beyond the padding never counts.
     """
     with naming("avg_pool2d"):
-        window = as_window(kernel_size, stride, padding, 1, ceil_mode)
-        parameters = ("mean", window, check_layout(layout), bool(count_include_pad))
+        window = kernel_size, stride, padding, 1, ceil_mode
+        parameters = _pooling("mean", window, layout, count_include_pad)
     return apply("avg_pool2d", forward.plan_pool, (x,), parameters, out)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from xlk import dtypes
 from xlk.codegen import expression as ex
 from xlk.codegen.view import View
-from xlk.layout import Shape, along, normalize_axis
+from xlk.layout import MAX_DIMENSIONS, Shape, along, normalize_axis
 from xlk.plans.elementwise import emit_copy, emit_map
 from xlk.plans.maps import Map, emit
 from xlk.plans.plan import Plan
@@ -30,7 +30,7 @@ def plan_concat(plan: Plan, axis: int) -> None:
     ends = list(itertools.accumulate(x.shape[axis] for x in parts))
     shape = (*parts[0].shape[:axis], ends[-1], *parts[0].shape[axis + 1 :])
     out = plan.output(shape, dtypes.promote(*(x.dtype for x in parts)))
-    if axis == out.ndim - 1 and 0 < ends[-1] <= _MAX_INTERLEAVED:
+    if axis == out.ndim - 1 and 0 < ends[-1] <= _MAX_INTERLEAVED and not plan.target.general:
         _interleave(plan, parts, out)
         return
     for x, end in zip(parts, ends, strict=True):
@@ -56,9 +56,9 @@ def plan_repeat(plan: Plan, counts: Shape, each: bool) -> None:
     for n, count, read, write in zip(x.shape, counts, x.strides, out.strides, strict=True):
         axes.append((n, read, write * count if each else write))
         axes.append((count, 0, write if each else write * n))
-    shape, reads, writes = zip(
-        *([axis for axis in axes if axis[0] != 1] or [(1, 1, 1)]), strict=True
-    )
+    if not plan.target.general or len(axes) > MAX_DIMENSIONS:
+        axes = [axis for axis in axes if axis[0] != 1]
+    shape, reads, writes = zip(*(axes or [(1, 1, 1)]), strict=True)
     emit_copy(plan, x.restride(shape, reads), out.restride(shape, writes))
 
 
@@ -70,7 +70,7 @@ def plan_roll(plan: Plan, amounts: tuple[tuple[int, int], ...]) -> None:
     # Where the axes from the last rolled one on are one run, every shift can use the same kernel.
     inner = math.prod(x.shape[last + 1 :])
     runs = [view.reshape((*x.shape[:last], math.prod(x.shape[last:]))) for view in (x, out)]
-    if amounts and runs[0] and runs[1]:
+    if amounts and runs[0] and runs[1] and not plan.target.general:
         x, out, shifts[last] = runs[0], runs[1], shifts[last] * inner
     halves = []
     for axis, n in enumerate(x.shape):

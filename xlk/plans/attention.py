@@ -16,7 +16,7 @@ from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import Shape, broadcast_shapes, ceil_div, merge_axes
-from xlk.plans.elementwise import emit_constant
+from xlk.plans.elementwise import emit_constant, warm_constant
 from xlk.plans.plan import Plan
 from xlk.target import Target
 
@@ -24,6 +24,7 @@ from xlk.target import Target
 _MIN_SPLIT_KEYS = 512
 # Any stride but 0 and 1 stays out of the source, so an axis of extent 1 needs no kernel of its own.
 _IDLE_STRIDE = 2
+_GENERAL_SHAPE = 32, 64  # a general plan takes the schedule for these rows and columns
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,8 @@ Schedule: TypeAlias = CpuTiles | CpuDecode | GpuTiles | GpuDecode
 
 def choose_schedule(target: Target, dtype: DType, rows: int, columns: int) -> Schedule:
     """For `rows` query rows that share their keys, computed in `dtype`."""
+    if target.general:
+        rows, columns = _GENERAL_SHAPE
     if target.schedule == "gpu" and (schedule := _gpu_schedule(target, dtype, rows, columns)):
         return schedule
     lanes, many_registers = target.lanes(dtype), target.vector_width == 16
@@ -181,8 +184,9 @@ def plan_attention(plan: Plan, enable_gqa: bool) -> None:
     if not out.size or not k.shape[-2]:
         emit_constant(plan, 0, out)
         return
+    warm_constant(plan, 0, out)
     views = _spread_heads(views, batch) if enable_gqa else _spread(views, batch)
-    _emit(plan, _fold_batch(views), scale, offset, dtypes.compute_dtype(dtype))
+    _emit(plan, _fold_batch(plan.target, views), scale, offset, dtypes.compute_dtype(dtype))
 
 
 def _result_dtype(q: View, k: View, v: View) -> DType:
@@ -253,7 +257,7 @@ def _spread_heads(views: dict[str, View], batch: Shape) -> dict[str, View]:
     return spread
 
 
-def _fold_batch(views: dict[str, View]) -> dict[str, View]:
+def _fold_batch(target: Target, views: dict[str, View]) -> dict[str, View]:
     """The views as [*batch, member, position, :], with two or more batch axes, all merged.
 
     The members are the longest axis along which k and v stay the same; they have no such axis.
@@ -264,7 +268,8 @@ def _fold_batch(views: dict[str, View]) -> dict[str, View]:
     shared = [axis for axis in axes if strides["k"][axis] == strides["v"][axis] == 0]
     member = max(shared, key=extents.__getitem__, default=None)
     batch: list[int | None] = [axis for axis in axes if axis != member]
-    batch = [None] * (2 - len(batch)) + batch
+    rank = max(2, views["out"].ndim - 2) if target.general else 2
+    batch = [None] * (rank - len(batch)) + batch
     folded = {}
     for name, x in views.items():
         order = batch if name in ("k", "v") else [*batch, member]
@@ -279,7 +284,7 @@ def _fold_batch(views: dict[str, View]) -> dict[str, View]:
 def _count_splits(target: Target, tasks: int, keys: int) -> int:
     """Into how many runs to cut the keys, so that few tasks still occupy the device."""
     wanted = 4 * target.compute_units
-    if target.schedule == "cpu" and tasks % target.compute_units == 0:
+    if target.general or (target.schedule == "cpu" and tasks % target.compute_units == 0):
         return 1
     return max(1, min(ceil_div(wanted, tasks), keys // _MIN_SPLIT_KEYS))
 
@@ -288,7 +293,7 @@ def _emit(plan: Plan, views: dict[str, View], scale: View, offset: View, dtype: 
     out, mask = views.pop("out"), views.get("mask")
     *batch, members, queries, columns = out.shape
     keys, depth = views["k"].shape[-2:]
-    rows = members * queries
+    rows, general = members * queries, plan.target.general
     schedule = choose_schedule(plan.target, dtype, rows, columns)
     blocks, pieces = ceil_div(rows, schedule.rows), ceil_div(columns, schedule.columns)
     tasks = math.prod(batch) * blocks * pieces
@@ -313,9 +318,9 @@ def _emit(plan: Plan, views: dict[str, View], scale: View, offset: View, dtype: 
         scale=kernel.source("scale", scale, dtype),
         offset=kernel.source("offset", offset, dtypes.int64),
         boolean_mask=mask and mask.dtype == dtypes.bool_,
-        shared_mask=mask and mask.layout.permute((-3, -2)).span == (0, 0),
+        shared_mask=mask and not general and mask.layout.permute((-3, -2)).span == (0, 0),
         convert_keys=views["k"].dtype != dtype,
-        ragged_depth=depth % getattr(schedule, "lanes", 4) != 0,
+        ragged_depth=general or depth % getattr(schedule, "lanes", 4) != 0,
         **hooks,
         **shared,
     )

@@ -10,7 +10,7 @@ from xlk.codegen import expression as ex
 from xlk.codegen.ctype import compute_type
 from xlk.codegen.view import View
 from xlk.dtypes import DType
-from xlk.layout import broadcast_shapes
+from xlk.layout import Shape, broadcast_shapes, contiguous_strides
 from xlk.plans.maps import Map, emit
 from xlk.plans.plan import Plan
 
@@ -42,6 +42,21 @@ def emit_constant(plan: Plan, value: float, out: View) -> None:
     """One launch that fills `out` with a constant of the op itself, such as an empty sum's 0."""
     literal = compute_type(out.dtype).literal(value)
     emit_map(plan, ex.Node(literal, (), out.dtype), [], out, name="fill")
+
+
+def warm_constant(plan: Plan, value: float, out: View) -> None:
+    """For an op that fills `out` with a constant where its input is empty."""
+    if plan.target.warming:
+        emit_constant(plan, value, out)
+
+
+def reshaped(plan: Plan, view: View, shape: Shape) -> View:
+    """`view` under another shape: a copy, if its strides do not allow that."""
+    flat = view.reshape(shape)
+    if flat is None or plan.target.warming:
+        emit_copy(plan, view, copy := plan.scratch(view.shape, view.dtype), name="copy")
+        return copy.restride(shape, contiguous_strides(shape))
+    return flat
 
 
 def plan_map(plan: Plan, build: Callable[..., ex.Expression], *parameters: Any) -> None:

@@ -10,7 +10,7 @@ from xlk.codegen.ctype import encode
 from xlk.codegen.hooks import Index
 from xlk.codegen.view import View
 from xlk.layout import Shape, along, broadcast_shapes, normalize_axis
-from xlk.plans.elementwise import emit_constant
+from xlk.plans.elementwise import emit_constant, warm_constant
 from xlk.plans.nest import Nest, counter
 from xlk.plans.plan import Plan
 
@@ -33,6 +33,8 @@ def _emit(
         if not scatter:
             emit_constant(plan, 0, dense)
         return
+    if not scatter:
+        warm_constant(plan, 0, dense)
     if dense.dtype == base.dtype and not dense.scalar:
         dense, base = dense.as_bits(), base.as_bits()
     views = [index.broadcast_to(dense.shape) for _, index in indices]

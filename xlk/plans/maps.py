@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from xlk import dtypes
 from xlk.codegen import expression as ex
@@ -14,6 +14,7 @@ from xlk.codegen.hooks import Index, Operand, Source
 from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import NO_SLOT, View
 from xlk.layout import Layout
+from xlk.plans.general_map import GeneralMap, Staged
 from xlk.plans.nest import Nest, Statement
 from xlk.plans.packets import Packet
 from xlk.plans.plan import Map, Plan
@@ -38,12 +39,14 @@ def emit(
 
     `in_place` is from `plan.work_in_place`. `rigid` is as for a `Nest`. `apart` forbids fusion.
     """
-    if not math.prod(work.shape):
+    if not (math.prod(work.shape) or plan.target.warming):
         return
     if in_place:
         slots = {slot: plan.outs[number].slot for slot, number in in_place.items()}
         loads = (replace(view, slot=slots.get(view.slot, view.slot)) for view in work.loads)
         work = replace(work, loads=tuple(loads))
+    if plan.target.general:  # all copies then share their kernels
+        alone = partial(_launch_general, plan.kernel("map"), work)
     alone = alone or (lambda: launch(plan.kernel(work.name), work, rigid=rigid))
     if apart:
         alone()
@@ -111,9 +114,19 @@ def launch(kernel: KernelBuilder, work: Map, *, rigid: bool = False) -> None:
     )
 
 
+def _launch_general(kernel: KernelBuilder, work: Map) -> None:
+    work = _as_bits(work)
+    values = [ex.cast(value, view.dtype) for view, value in work.stores]
+    general = GeneralMap(kernel, work)
+    statement = _statement(kernel, [(x, ()) for x in general.outputs], values, general.source)
+    general.launch(
+        statement, max(dtypes.compute_dtype(x.dtype).itemsize for x in ex.in_order(*values))
+    )
+
+
 def _statement(
     kernel: KernelBuilder,
-    stores: Sequence[tuple[Packet, tuple[int, ...]]],
+    stores: Sequence[tuple[Packet | Staged, tuple[int, ...]]],
     values: Sequence[ex.Expression],
     source: Callable[[ex.Arg], Source],
 ) -> Statement:

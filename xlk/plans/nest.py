@@ -27,8 +27,11 @@ _MAX_GPU_GROUPS = 2**16
 # Rows and columns of a tile for transposed operands, and how many such operands get one.
 TILE = {"cpu": (1024, 32), "gpu": (32, 32)}
 _MAX_TILES = 3
+_MAX_TILE_BYTES = 2**17  # of them all, on a CPU's stack
 # A result of this size would not stay in the cache anyway.
 _STREAMED_BYTES = 2**23
+# A general nest has at least this many axes, so that one kernel serves the usual ranks.
+GENERAL_RANK = 4
 
 Statement: TypeAlias = Callable[[list[Index]], str]
 
@@ -58,7 +61,7 @@ class Nest:
 
     The order follows the first view's memory. With `channels`, each view has one more axis, its
     last, that is left as it is. A `rigid` nest merges and unrolls nothing, so that its source is
-    the same for all extents.
+    the same for all extents. In a general kernel it is the same for all strides too.
     """
 
     def __init__(
@@ -74,20 +77,23 @@ class Nest:
         order = sorted(range(rank), key=lambda axis: -abs(leader.strides[axis]))
         shape = tuple(leader.shape[axis] for axis in order)
         strides = [tuple(view.strides[axis] for axis in order) for view in views]
-        if not rigid:
+        self._is_general = kernel.target.general
+        if self._is_general:
+            shape, strides = _general_axes(shape, strides)
+        elif not rigid:
             shape, strides = merge_axes(shape, strides)
         if not shape:  # one position: any stride will do, and these share the usual program
             shape, strides = (1,), [(view.shape[-1] if channels else 1,) for view in views]
         self._long = len(shape) - 1
         self._unrolled = leader.shape[-1] if channels else 1
-        short = 0 if rigid else _SHORT
+        short = 0 if rigid or self._is_general else _SHORT
         while self._long and shape[self._long] <= min(short, _MAX_UNROLL // self._unrolled):
             self._unrolled *= shape[self._long]
             self._long -= 1
 
         self._tiles: list[_Tile] = []
         self._packets: list[Packet] = []
-        self._can_tile = self._unrolled == 1 and not channels
+        self._can_tile = self._unrolled == 1 and not (channels or self._is_general)
         axes = list(range(len(shape)))
         if self._can_tile:  # the axis along which a transposed operand lies goes second to last
             lying = (
@@ -112,7 +118,7 @@ class Nest:
     def fixed(self, view: View) -> list[int]:
         """The axes whose strides enter the source, so that the compiler sees the interleaving."""
         view = self[view]
-        inner = range(self._long, view.ndim)
+        inner = () if self._is_general else range(self._long, view.ndim)
         blocks = {math.prod(view.shape[axis + 1 :]) for axis in inner}
         return [a for a in inner if (s := abs(view.strides[a])) <= _SHORT or s in blocks]
 
@@ -127,9 +133,9 @@ class Nest:
     def _has_plain_words(self) -> bool:
         """Whether every operand is a run of 32-bit elements along the long axis, or a constant."""
         tensors = [view for view in self._views.values() if not view.scalar]
-        return self._unrolled == 1 and all(
-            view.dtype.itemsize == 4 and view.strides[self._long] in (0, 1) for view in tensors
-        )
+        if self._unrolled > 1 or self._is_general:
+            return False
+        return all(x.dtype.itemsize == 4 and x.strides[self._long] in (0, 1) for x in tensors)
 
     def source(self, name: str, view: View, dtype: DType | None = None) -> Source:
         """The hook for a tensor, a host scalar or a `counter`."""
@@ -171,6 +177,9 @@ class Nest:
         height, breadth = TILE[target.schedule]
         if target.schedule == "cpu":
             breadth = max(breadth, 64 // element_bytes)
+            row_bytes = breadth * sum(tile.type.dtype.itemsize for tile in self._tiles)
+            while height * row_bytes > _MAX_TILE_BYTES:
+                height //= 2
         render = partial(
             kernel.render,
             outer=[f"i{axis}" for axis in range(len(outer))],
@@ -214,7 +223,7 @@ class Nest:
                 for packet in moved:
                     packet.open = True
                 body = loops(statement, "packed_", packets=moved, lanes=lanes) + f"\n{rest}"
-            self._launch_positions(body, total, each)
+            self.launch_positions(body, total, each)
 
     def _launch_tiles(self, body: str, count: int) -> None:
         if self.kernel.target.schedule == "cpu":
@@ -222,7 +231,8 @@ class Nest:
         else:
             self.kernel.launch_groups(body, (count,), (self.kernel.target.max_group,))
 
-    def _launch_positions(self, body: str, total: int, per_gpu_item: int) -> None:
+    def launch_positions(self, body: str, total: int, per_gpu_item: int) -> None:
+        """Shares out `total` positions. A CPU's item takes a `chunk` of them."""
         kernel, target = self.kernel, self.kernel.target
         if target.schedule == "cpu":
             least = 1 if kernel.unbounded else _MIN_ITEM // self._unrolled
@@ -235,6 +245,20 @@ class Nest:
             most = (SMALL_GRID - 1) // local if target.is_cpu else _MAX_GPU_GROUPS
             each = 1 if kernel.unbounded else per_gpu_item
             kernel.launch_groups(body, (min(most, ceil_div(total, local * each)),), (local,))
+
+
+def _general_axes(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shape]]:
+    """Merged, with a long axis last, and then as many as before. Only a warming plan is empty."""
+    rank = max(GENERAL_RANK, len(shape))
+    shape, walks = merge_axes(tuple(extent or 1 for extent in shape), strides)
+    axes = list(range(len(shape)))
+    if shape and shape[-1] < _MAX_UNROLL:
+        axes.append(axes.pop(max(axes, key=lambda axis: (min(shape[axis], _MAX_UNROLL), axis))))
+
+    def padded(numbers: Shape, filling: int) -> Shape:
+        return (filling,) * (rank - len(axes)) + tuple(numbers[axis] for axis in axes)
+
+    return padded(shape, 1), [padded(walk, 0) for walk in walks]
 
 
 def _lies_across(extent: int, stride: int, inner_stride: int) -> bool:

@@ -7,7 +7,7 @@ unless rows are cut into parts: then each sweep is a launch, and leaves its tota
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from xlk import dtypes
@@ -20,7 +20,7 @@ from xlk.codegen.view import View
 from xlk.layout import Shape, ceil_div, normalize_axes
 from xlk.plans.nest import Nest
 from xlk.plans.plan import Plan
-from xlk.plans.rows import SHORT_ROW, Along, Rows, Schedule, Teams, Unrolled, choose_schedule
+from xlk.plans.rows import Along, Rows, Schedule, Teams, Unrolled, choose_schedule
 
 # Rows of up to this many elements always take one launch.
 _WHOLE_ROW = 8192
@@ -120,15 +120,35 @@ def emit_norm(
         raise ValueError(f"the constant must be one number, but has shape {eps.shape}")
     if not views["x"].size:
         return
-    rows, real = Rows(list(views.values()), axes), dtypes.compute_dtype(views["y"].dtype)
-    if rows.length <= SHORT_ROW:
+    target, real = plan.target, dtypes.compute_dtype(views["y"].dtype)
+    rows = Rows(target, list(views.values()), axes)
+    if rows.are_short:
         _emit_short(plan, norm, rows, views, eps)
         return
-    schedule = choose_schedule(plan.target, rows, real, whole=_WHOLE_ROW, max_parts=_MAX_PARTS)
-    parts = ceil_div(rows.length, schedule.chunk)
+    whole = rows.length if target.general else _WHOLE_ROW
+    schedule = choose_schedule(target, rows, real, whole=whole, max_parts=_MAX_PARTS)
+    schedules = [schedule]
+    if isinstance(schedule, Along) and target.general:  # a vector has to fit in the row
+        scalar = replace(schedule, width=1)
+        schedules = target.every(
+            scalar if rows.inner < schedule.width else schedule, scalar, schedule
+        )
+    for schedule in schedules:
+        _emit_sweeps(plan, norm, rows, views, eps, schedule)
+
+
+def _emit_sweeps(
+    plan: Plan,
+    norm: Norm,
+    rows: Rows,
+    views: Mapping[str, View],
+    eps: View | None,
+    schedule: Schedule,
+) -> None:
+    real, parts = dtypes.compute_dtype(views["y"].dtype), ceil_div(rows.length, schedule.chunk)
     terms = [term for sweep in norm.sweeps for term in sweep.terms] if parts > 1 else []
     totals = {term: rows.scratch(plan, parts, real) for term in terms}
-    last = len(norm.sweeps)
+    last, holds = len(norm.sweeps), parts == 1 and not plan.target.general
     for stage in range(last + 1) if parts > 1 else [last]:
         kernel = plan.kernel()
         arranged = {name: rows[view] for name, view in views.items()}
@@ -138,7 +158,7 @@ def emit_norm(
             split=parts > 1,
             stage=stage,
             totals={term: kernel.output(term, view) for term, view in totals.items()},
-            held=_held(norm, schedule, rows, real.itemsize) if parts == 1 else 0,
+            held=_held(norm, schedule, rows, real.itemsize) if holds else 0,
             **_hooks(kernel, norm, arranged, eps, schedule.width, {}),
             **rows.loops(kernel),
         )

@@ -18,7 +18,7 @@ from xlk.codegen.kernel import Epilogue, KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import Shape, ceil_div, normalize_axes
-from xlk.plans.elementwise import emit_constant
+from xlk.plans.elementwise import emit_constant, warm_constant
 from xlk.plans.plan import Plan
 from xlk.plans.reducers import Reducer, Steps, make_reducer, result_dtype
 from xlk.plans.rows import SHORT_ROW, Along, Rows, Unrolled, choose_schedule, spread
@@ -30,6 +30,7 @@ _OF_NOTHING = {
     **dict.fromkeys(("mean", "var", "std"), math.nan),
 }
 _MIN_INTERLEAVED = 16
+_ANY_LENGTH = 2**62
 
 
 def plan_reduce(
@@ -67,7 +68,9 @@ def emit_reduce(
         emit_constant(plan, _OF_NOTHING[kind], out)
     elif out.size:
         dtype = dtypes.to_float(out.dtype) if kind == "mean" else out.dtype
-        reducer = make_reducer(kind, x.dtype, dtype, length)
+        reducer = make_reducer(kind, x.dtype, dtype, _ANY_LENGTH if plan.target.general else length)
+        if kind in _OF_NOTHING:
+            warm_constant(plan, _OF_NOTHING[kind], out)
         _Pass(plan, reducer, length, correction).emit([x], axes, out)
 
 
@@ -80,32 +83,35 @@ class _Pass:
     merges: bool = False
 
     def emit(self, inputs: Sequence[View], axes: Shape, out: View) -> None:
-        plan, reducer = self.plan, self.reducer
+        plan, reducer, target = self.plan, self.reducer, self.plan.target
         out = spread(out, axes, inputs[0].shape)
-        rows = Rows([*inputs, out], axes, ordered="position" in reducer.state)
-        if rows.length <= SHORT_ROW and not self.merges:
+        rows = Rows(target, [*inputs, out], axes, ordered="position" in reducer.state)
+        if rows.are_short and not self.merges:
             self._emit_short(rows, inputs[0], out)
             return
 
-        channels = rows.columns if plan.target.schedule == "cpu" and _is_interleaved(rows) else 1
-        schedule = choose_schedule(plan.target, rows, reducer.lane_dtype, channels=channels)
+        may_interleave = target.schedule == "cpu" and not target.general
+        channels = rows.columns if may_interleave and _is_interleaved(rows) else 1
+        whole = rows.length if target.general and self.merges else 0
+        schedule = choose_schedule(target, rows, reducer.lane_dtype, whole=whole, channels=channels)
         views = [rows[view] for view in inputs]
         if channels > 1:
             views = [_flatten_channels(view, len(rows.kept) - 1) for view in views]
         if self.merges and isinstance(schedule, Along) and channels == 1:
             schedule = replace(schedule, width=1, unroll=1)  # few states: one program serves all
         parts = ceil_div(rows.length, schedule.chunk)
+        split = not self.merges if target.general else parts > 1  # a general plan has two passes
         out = rows.per_row(out)
-        states = [rows.scratch(plan, parts, t.dtype) for t in reducer.state.values() if parts > 1]
+        states = [rows.scratch(plan, parts, t.dtype) for t in reducer.state.values() if split]
 
         kernel = plan.kernel(f"{plan.name}_merge" if self.merges else None)
         outputs = [kernel.output(f"out{i}", view) for i, view in enumerate(states)]
         outputs = outputs or [self._output(kernel, out[..., None])]
         body = kernel.render(
             f"reduce/reduce_{schedule.name}.cl.j2",
-            steps=self._steps(kernel, views, outputs, schedule.width, partial=parts > 1),
+            steps=self._steps(kernel, views, outputs, schedule.width, partial=split),
             schedule=schedule,
-            split=parts > 1,
+            split=split,
             **rows.loops(kernel),
         )
         schedule.launch(kernel, body, rows)

@@ -41,10 +41,13 @@ class Rows:
     """Views of one shape, rearranged as (kept axes..., row axes...), with at least one of each.
 
     The last kept axis numbers `columns`, and the last row axis has `inner` elements. The order
-    follows the first view's memory, except that `ordered` rows keep their C order.
+    follows the first view's memory, except that `ordered` rows keep their C order. For a general
+    plan, axes of extent 1 make up for those that have merged.
     """
 
-    def __init__(self, views: Sequence[View], axes: Shape, *, ordered: bool = False) -> None:
+    def __init__(
+        self, target: Target, views: Sequence[View], axes: Shape, *, ordered: bool = False
+    ) -> None:
         leader = views[0]
         others = [axis for axis in range(leader.ndim) if axis not in axes]
         free = others if ordered else range(leader.ndim)
@@ -60,6 +63,9 @@ class Rows:
         if not ordered and self.row[-1] <= SHORT_ROW < max(self.row):
             order = sorted(range(len(self.row)), key=lambda axis: self.row[axis] > SHORT_ROW)
             self.row, *row_strides = (tuple(s[i] for i in order) for s in (self.row, *row_strides))
+        if target.general:
+            self.kept, kept_strides = _padded(self.kept, kept_strides, len(others))
+            self.row, row_strides = _padded(self.row, row_strides, len(axes))
         self._views = {
             view: new.restride(self.kept + self.row, kept + row)
             for view, new, kept, row in zip(views, turned, kept_strides, row_strides, strict=True)
@@ -67,6 +73,7 @@ class Rows:
         self.count, self.length = math.prod(self.kept), math.prod(self.row)
         self.columns, self.inner = self.kept[-1], self.row[-1]
         self.column_stride, self.inner_stride = kept_strides[0][-1], row_strides[0][-1]
+        self.are_short = self.length <= SHORT_ROW and not target.general  # and so are unrolled
 
     def __getitem__(self, view: View) -> View:
         return self._views[view]
@@ -110,6 +117,11 @@ def _merge(views: Sequence[View], axes: Sequence[int]) -> tuple[Shape, list[Shap
     permuted = [view.permute(axes) for view in views]
     shape, strides = merge_axes(permuted[0].shape, [view.strides for view in permuted])
     return (shape, strides) if shape else ((1,), [(0,)] * len(views))
+
+
+def _padded(shape: Shape, strides: list[Shape], rank: int) -> tuple[Shape, list[Shape]]:
+    missing = rank - len(shape)
+    return (1,) * missing + shape, [(0,) * missing + walk for walk in strides]
 
 
 def spread(view: View, axes: Shape, shape: Shape) -> View:
@@ -233,15 +245,18 @@ def choose_schedule(
     if target.schedule == "gpu":
         group = target.max_group
         team = min(group, _power_below(max(1, (rows.length - 1) // _PER_MEMBER)))
-        if not rows.is_dense:
+        is_dense = rows.is_dense or target.general
+        if not is_dense:
             team = min(team, _power_below(max(1, group // min(rows.columns, _COALESCED))))
         teams = min(group // team, rows.count)
         wanted = _GROUPS_PER_GPU_UNIT * target.compute_units
         size = chunk(ceil_div(rows.count, teams), wanted, 32 * team, 1024 * team)
-        return Teams(group, team, teams, size, rows.is_dense)
+        return Teams(group, team, teams, size, is_dense)
 
     wanted = _ITEMS_PER_CORE * target.compute_units
     lanes = target.lanes(dtype)
+    if target.general:
+        return Along(lanes, 2, chunk(rows.count, wanted, _MIN_PART, 4 * _MIN_PART))
     if channels > 1 or _runs_along(rows):
         width = min(lanes, _power_below(rows.inner))
         unroll = max(1, 4 // channels) if rows.inner >= 8 * lanes else 1

@@ -20,7 +20,7 @@ from xlk.plans.elementwise import emit_constant
 from xlk.plans.plan import Plan
 from xlk.plans.reduce import emit_reduce
 from xlk.plans.reducers import result_dtype
-from xlk.plans.rows import SHORT_ROW, Along, Rows, Schedule, Teams, Unrolled, choose_schedule
+from xlk.plans.rows import Along, Rows, Schedule, Teams, Unrolled, choose_schedule
 
 # Rows of up to this many elements always take one launch.
 _WHOLE_ROW = 4096
@@ -46,8 +46,8 @@ def plan_scan(
 
 def emit_scan(plan: Plan, kind: str, x: View, axis: int, out: View) -> None:
     """Launches that store the running "sum" or "prod" of `x`, computed for `out`'s dtype."""
-    rows = Rows([x, out], (axis,), ordered=True)
-    if rows.length <= SHORT_ROW:
+    rows = Rows(plan.target, [x, out], (axis,), ordered=True)
+    if rows.are_short:
         kernel = plan.kernel()
         unrolled = Unrolled(kernel, rows, [x, out])
         fixed = unrolled.fixed(x), unrolled.fixed(out)
@@ -59,9 +59,10 @@ def emit_scan(plan: Plan, kind: str, x: View, axis: int, out: View) -> None:
 
     # A float product of some later elements may overflow where the running product does not.
     in_order = kind == "prod" and dtypes.is_float(out.dtype)
-    whole = rows.length if in_order else _WHOLE_ROW
+    whole = rows.length if in_order or plan.target.general else _WHOLE_ROW
     schedule = choose_schedule(plan.target, rows, out.dtype, whole=whole)
     gathers = isinstance(schedule, Along) and rows[out].strides[-1] != 1
+    gathers &= not plan.target.general
     if in_order or gathers:  # filling a vector lane by lane costs more than scanning it saves
         schedule = _one_walker(schedule)
     split = schedule.chunk < rows.length

@@ -167,7 +167,8 @@ class Chain:
         if profiler.active.get():
             for first, launch in zip(self._first_words, self._launches, strict=True):
                 self._set_call(_HEAD.pack(first, 1, self._lanes, 0) + numbers)
-                profiler.record(launch, self._queue.launch_timed(kernel, self._grid, (1,)))
+                seconds = self._queue.launch_timed(kernel, self._grid, (1,))
+                profiler.record(launch.name, launch.source, seconds)
         else:
             self._set_call(_HEAD.pack(0, len(self._launches), self._lanes, 0) + numbers)
             self._queue.launch(kernel, self._grid, (1,), self._cost)

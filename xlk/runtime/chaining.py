@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import platform
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from xlk.codegen import chain as source
@@ -22,6 +22,7 @@ from xlk.runtime.programs import Home
 
 _MIN_STEPS = 4  # fewer do not repay a program of their own
 _STEPS_PER_CUT = 8  # a replay may take a further launch for this many steps, to save a build
+_KERNELS_PER_PART, _MAX_PARTS = 8, 4
 
 
 def is_possible(device: Device) -> bool:
@@ -38,20 +39,22 @@ def chained(
     if not is_possible(device) or (constants is None and programs.may_compile()):
         return list(launches)
     constants = _keepable(launches, constants or {})
-    homes = _homes(device, launches)
     result: list[Launch | Chain] = []
-    for program, group in itertools.groupby(launches, lambda x: _program(homes, x)):
+    housed = zip(_homes(device, launches), launches, strict=True)
+    for program, group in itertools.groupby(housed, lambda pair: _program(pair[0])):
+        homes, members = zip(*group, strict=True)
         if program is None:
-            result += group
+            result += members
             continue
-        for run in fitting_runs(list(group), constants):
-            steps = [(homes[launch.source].kind, launch) for launch in run]
+        kinds = (home.kind for home in homes)
+        for run in fitting_runs(members, constants):
+            steps = [(next(kinds), launch) for launch in run]
             result.append(Chain(device, programs.entry_point(program, "chain"), steps, constants))
     return result
 
 
-def _program(homes: Mapping[str, Home], launch: Launch) -> Any:
-    return homes[launch.source].program if launch.source in homes else None
+def _program(home: Home | None) -> Any:
+    return home and home.program
 
 
 def _keepable(launches: Sequence[Launch], constants: Mapping[int, Any]) -> dict[int, Any]:
@@ -64,24 +67,47 @@ def _keepable(launches: Sequence[Launch], constants: Mapping[int, Any]) -> dict[
     }
 
 
-def _homes(device: Device, launches: Sequence[Launch]) -> dict[str, Home]:
-    """By source, for the kernels that are to run as steps."""
+def _homes(device: Device, launches: Sequence[Launch]) -> list[Home | None]:
+    """For each launch, where it runs as a step, if it does."""
     is_step = [source.can_be_step(launch) and fits_alone(launch) for launch in launches]
-    sources = sorted({launch.source for launch in itertools.compress(launches, is_step)})
+    steps = [launch.source for launch in itertools.compress(launches, is_step)]
+
+    def in_order(found: Iterable[Home | None]) -> list[Home | None]:
+        rest = iter(found)
+        return [next(rest) if each else None for each in is_step]
+
+    def own_homes(*, builds: bool) -> list[Home | None]:
+        parts = _parts(device, steps)
+        tables = programs.homes(device, [sorted(set(part)) for part in parts], builds=builds)
+        if not tables:
+            return []
+        return in_order(table[x] for table, part in zip(tables, parts, strict=True) for x in part)
+
+    def known_homes(sources: Iterable[str]) -> list[Home | None]:
+        return in_order(map(programs.known_homes(device, list(sources)).get, steps))
+
     cuts = sum(now and not before for before, now in itertools.pairwise([False, *is_step]))
-    if sum(is_step) < _MIN_STEPS * max(cuts, 1):
-        spared = (x for x in sources if not (programs.may_compile() or programs.has(device, x)))
-        return programs.known_homes(device, list(spared))
-    whole = source.chain(sources)
-    if own := programs.homes(device, whole, sources, builds=False):
+    if len(steps) < _MIN_STEPS * max(cuts, 1):
+        spared = not programs.may_compile()
+        return known_homes(x for x in set(steps) if spared and not programs.has(device, x))
+    if own := own_homes(builds=False):
         return own
-    known = programs.known_homes(device, sources)
-    homes = [_program(known, launch) for launch in launches]
-    count = 1 + sum(now is None or now is not before for before, now in itertools.pairwise(homes))
-    spare = sum(is_step) // _STEPS_PER_CUT
+    known = known_homes(set(steps))
+    pairs = itertools.pairwise(map(_program, known))
+    count = 1 + sum(now is None or now is not before for before, now in pairs)
+    spare = len(steps) // _STEPS_PER_CUT
     if not programs.may_compile() or count <= is_step.count(False) + cuts + spare:
         return known
     try:
-        return programs.homes(device, whole, sources, builds=True)
+        return own_homes(builds=True)
     except CompileError:
-        return {}  # one by one, the kernel at fault is named
+        return [None] * len(launches)  # one by one, the kernel at fault is named
+
+
+def _parts(device: Device, steps: list[str]) -> list[list[str]]:
+    """Runs of steps that become a program each, so that many cores can build them. One program
+    already keeps two cores busy, and a part costs a launch at every call."""
+    kernels = list(dict.fromkeys(steps))
+    count = min(device._target.compute_units // 2, len(kernels) // _KERNELS_PER_PART, _MAX_PARTS)
+    starts = [steps.index(kernels[len(kernels) * part // count]) for part in range(1, count)]
+    return [steps[start:end] for start, end in itertools.pairwise([0, *starts, len(steps)])]

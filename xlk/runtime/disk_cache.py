@@ -76,13 +76,21 @@ def save(key: str, binary: bytes) -> None:
             Path(name).unlink(missing_ok=True)
 
 
-def trim() -> None:
-    """Deletes the entries used longest ago, down to `MAX_BYTES`."""
-    if (where := folder()) is None:
-        return
+def entries() -> list[tuple[str, int]]:
+    """The path and the bytes of each file, the last used first."""
+    found = []
     with suppress(OSError):
-        total = 0
-        for path in sorted(where.iterdir(), key=lambda path: -path.stat().st_mtime):
-            total += path.stat().st_size
-            if total > MAX_BYTES:
-                path.unlink()
+        for entry in os.scandir(where) if (where := folder()) else ():
+            with suppress(OSError):  # another process has deleted it
+                found.append((entry.stat().st_mtime, entry.path, entry.stat().st_size))
+    return [(path, size) for _, path, size in sorted(found, reverse=True)]
+
+
+def trim(most: int | None = None) -> None:
+    """Deletes the entries used longest ago, down to `most` bytes, or by default `MAX_BYTES`."""
+    room = MAX_BYTES if most is None else most
+    for path, size in entries():
+        room -= size or 1
+        if room < 0:
+            with suppress(OSError):
+                Path(path).unlink()

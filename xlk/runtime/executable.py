@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import struct
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from xlk.codegen.kernel import Launch
 from xlk.plans.plan import Plan
 from xlk.runtime import chaining, driver, profiler, programs
+from xlk.runtime.chain import Chain
 from xlk.runtime.device import Device
-from xlk.runtime.pool import size_class
+from xlk.runtime.pool import Storage, size_class
 from xlk.runtime.work_queue import translate
 
 
@@ -22,29 +25,54 @@ class GroupTooLarge(Exception):
         self.limit = limit
 
 
+@dataclass(frozen=True)
+class LateLaunch(Launch):
+    """In a replay, a call that is planned only when its parameters are known.
+
+    The first of the binding's scalars is the slot of its `Executable`. `kinds` says which of the
+    call's operands and outs are the buffers, which the other scalars, and which left out.
+    """
+
+    kinds: tuple[Literal["buffer", "scalar", None], ...] = ()
+
+
+@dataclass(slots=True)
+class _Place:
+    """As much of a tensor as a launch needs."""
+
+    _storage: Storage
+    _offset: int
+
+
 class _Step:
     """One launch. Like a `Chain`, it is run and primed with the queue's lock held."""
 
-    __slots__ = ("buffers", "kernel", "launch", "pack", "queue", "scalars", "sizes", "spilled")
+    __slots__ = (
+        "buffers", "cost", "grid", "has_items", "kernel", "local", "name", "packing", "queue",
+        "scalars", "sizes", "source", "spilled",
+    )  # fmt: skip
 
     def __init__(self, device: Device, launch: Launch) -> None:
         cl = driver.opencl()
-        self.queue, self.launch = device._queue, launch
-        self.kernel = programs.kernel(device, launch.name, launch.source, launch.explain)
+        self.queue, self.kernel = device._queue, programs.kernel(device, launch)
         info = cl.kernel_work_group_info.WORK_GROUP_SIZE
         limit = self.kernel.get_work_group_info(info, device._cl_device)
         if math.prod(launch.local) > limit:
             raise GroupTooLarge(limit)
+        self.name, self.source, self.has_items = launch.name, launch.source, launch.items > 0
+        self.grid, self.local, self.cost = launch.grid, launch.local, launch.cost
         binding = launch.binding
         self.buffers, self.scalars, self.sizes = binding.buffers, binding.scalars, binding.sizes
-        self.pack = struct.Struct(binding.packing).pack
-        self.spilled = None
-        if binding.spilled:
-            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-            self.spilled = cl.Buffer(device._queue.context, flags, hostbuf=binding.spilled)
+        self.packing = binding.packing
+        self.spilled = self._buffer(binding.spilled) if binding.spilled else None
+
+    def _buffer(self, data: bytes) -> Any:
+        cl = driver.opencl()
+        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+        return cl.Buffer(self.queue.context, flags, hostbuf=data)
 
     def run(self, slots: Sequence[Any]) -> None:
-        kernel, launch = self.kernel, self.launch
+        kernel = self.kernel
         numbers: list[float] = []
         position = 0
         for slot, offset in self.buffers:
@@ -55,22 +83,52 @@ class _Step:
         for slot, convert in self.scalars:
             numbers.append(convert(slots[slot]))
         # `set_arg` finds out that this is bytes by raising, which takes 30 µs.
-        kernel._set_arg_buf(position, self.pack(*numbers) + self.sizes)
+        kernel._set_arg_buf(position, struct.pack(self.packing, *numbers) + self.sizes)
         if self.spilled is not None:
             kernel.set_arg(position + 1, self.spilled)
         if profiler.active.get():
-            profiler.record(launch, self.queue.launch_timed(kernel, launch.grid, launch.local))
+            seconds = self.queue.launch_timed(kernel, self.grid, self.local)
+            profiler.record(self.name, self.source, seconds)
         else:
-            self.queue.launch(kernel, launch.grid, launch.local, launch.cost)
+            self.queue.launch(kernel, self.grid, self.local, self.cost)
 
     def prime(self) -> None:
-        if (idle := self.launch.binding.idle) is not None:
-            unused = self.queue.pool.take(size_class(1))
-            for position in range(len(self.buffers)):
-                self.kernel.set_arg(position, unused.buffer)
-            zeros = [0] * (len(self.buffers) + len(self.scalars))
-            self.kernel._set_arg_buf(len(self.buffers), self.pack(*zeros) + idle)
-            self.queue.launch(self.kernel, self.launch.grid, self.launch.local, math.inf)
+        """With zeros for its sizes, a kernel that shares out items has none."""
+        if self.has_items:
+            count, size = len(self.buffers), struct.calcsize(self.packing) + len(self.sizes)
+            zeros = self._buffer(bytes(1 if self.spilled is None else self.spilled.size))
+            for position in range(count):
+                self.kernel.set_arg(position, zeros)
+            self.kernel._set_arg_buf(count, bytes(size))
+            if self.spilled is not None:
+                self.kernel.set_arg(count + 1, zeros)
+            self.queue.launch(self.kernel, self.grid, self.local, math.inf)
+
+
+class _LateStep:
+    kernel, scalars = None, ()
+
+    def __init__(self, device: Device, launch: LateLaunch) -> None:
+        self._pool, self._binding, self._kinds = device._queue.pool, launch.binding, launch.kinds
+
+    def run(self, slots: Sequence[Any]) -> None:
+        executable, *numbers = (slots[slot] for slot, _ in self._binding.scalars)
+        places = (
+            _Place(slots[slot]._storage, slots[slot]._offset + offset)
+            for slot, offset in self._binding.buffers
+        )
+        given = {"buffer": places, "scalar": iter(numbers), None: itertools.repeat(None)}
+        scratch = [_Place(self._pool.take(size), 0) for _, size in executable.allocations]
+        executable.run([*(next(given[kind]) for kind in self._kinds), *scratch])
+
+    def prime(self) -> None:
+        pass
+
+
+def _step(device: Device, work: Launch | Chain) -> _Step | _LateStep | Chain:
+    if isinstance(work, LateLaunch):
+        return _LateStep(device, work)
+    return _Step(device, work) if isinstance(work, Launch) else work
 
 
 class Executable:
@@ -95,8 +153,8 @@ class Executable:
         with self._queue.errors():
             work = chaining.chained(device, plan.launches, constants)
             if constants is not None:
-                programs.build_together(device, [x for x in work if isinstance(x, Launch)])
-            self._steps = [_Step(device, x) if isinstance(x, Launch) else x for x in work]
+                programs.build_together(device, [x for x in work if type(x) is Launch])
+            self._steps = [_step(device, x) for x in work]
         self._scalars = [scalar for step in self._steps[1:] for scalar in step.scalars]
         self.allocations = [(layout, size_class(layout.nbytes)) for layout in plan.allocations]
         self.results = [view.slot for view in plan.results]
@@ -114,6 +172,15 @@ class Executable:
                     step.run(slots)
         except self._error as error:
             raise translate(error) from error
+
+    def parts(self) -> list[object]:
+        """The containers that only this refers to, itself among them. None is in a cycle."""
+        found: list[object] = [self, self._steps, self._scalars, self.results, self.allocations]
+        found += self.allocations
+        for step in self._steps:
+            if isinstance(step, _Step):
+                found += [step, step.buffers, step.scalars, *step.buffers, *step.scalars]
+        return found
 
     def prime(self) -> None:
         """Launches each CPU kernel with no work. PoCL compiles again at the first launch."""

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import ctypes
+import gc
 import threading
-from collections.abc import Callable, Hashable, Mapping
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from xlk.errors import DeviceError
-from xlk.plans.plan import Plan
-from xlk.runtime import programs
+from xlk.layout import Layout
+from xlk.plans.plan import Plan, Signature
+from xlk.runtime import general_plans, programs
 from xlk.runtime.device import Device
 from xlk.runtime.executable import Executable, GroupTooLarge
 from xlk.runtime.programs import counters
@@ -22,6 +27,7 @@ Constants = Callable[[], Mapping[int, Any]]
 # Read without a lock, so that a hit never waits for another thread's compile.
 entries: dict[Hashable, Executable] = {}
 _lock = threading.Lock()
+_untrack = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
 
 
 @dataclass(frozen=True)
@@ -55,18 +61,66 @@ def executable(
             target = replace(target, max_group=1 << (refusal.limit.bit_length() - 1))
 
 
-def build(signature: Hashable, device: Device, make_plan: Callable[[Target], Plan]) -> Executable:
-    built = executable(device, make_plan)
+def build(key: tuple[Any, ...], signature: Signature, device: Device) -> Executable:
+    """Adds the entry for a call."""
+    if general_plans.is_warming():
+        warm([signature], device, with_own=True)
+        (built := executable(device, signature.plan)).prime()
+    elif general_plans.warmed and general_plans.family(signature, device) in general_plans.warmed:
+        is_built = partial(programs.is_loaded, device)
+        built = executable(device, lambda x: general_plans.ready_plan(signature, x, is_built))
+    else:
+        built = executable(device, signature.plan)
+    _hide_from_collector([key, *built.parts()])
     with _lock:
         counters.misses += 1
         while len(entries) >= MAX_SIGNATURES:  # second chance: a hit only has to set a flag
-            key = next(iter(entries))
-            oldest = entries.pop(key)
+            oldest = entries.pop(oldest_key := next(iter(entries)))
             if oldest.used:
                 oldest.used = False
-                entries[key] = oldest
-        entries[signature] = built
+                entries[oldest_key] = oldest
+        entries[key] = built
     return built
+
+
+def find(signature: Signature, device: Device) -> Executable:
+    """For a call that does not come through `dispatch`, which has its key at hand."""
+    operands, outs, identical = signature.arguments
+    key: tuple[Any, ...] = (signature.name, signature.planner, signature.parameters, *operands)
+    key += (identical, *outs, device) if outs else (device,)
+    if (found := entries.get(key)) is None or general_plans.is_warming():
+        return build(key, signature, device)
+    counters.hits += 1
+    found.used = True
+    return found
+
+
+def warm(signatures: Sequence[Signature], device: Device, *, with_own: bool = False) -> None:
+    """Builds the general kernels of these calls, and lets them fall back on those from now on."""
+
+    def make_plan(target: Target) -> Plan:
+        plans = [x for each in signatures for x in general_plans.warming_plans(each, target)]
+        plans += [signature.plan(target) for signature in signatures if with_own]
+        whole = Plan(signatures[0].name, target, ())
+        whole.launches = list({x.source: x for plan in plans for x in plan.launches}.values())
+        programs.build_together(device, whole.launches)
+        return whole
+
+    if signatures:
+        executable(device, make_plan).prime()
+        general_plans.warmed.update(general_plans.family(x, device) for x in signatures)
+
+
+def _hide_from_collector(objects: Iterable[object]) -> None:
+    """Entries live long, so filling the cache would set off full collections of the whole process.
+    They are in no cycle, which is all that the collector looks for."""
+    for x in objects:
+        if gc.is_tracked(x):
+            _untrack(x)
+            if type(x) is Layout:
+                _hide_from_collector(weakref.getweakrefs(x))
+            elif isinstance(x, tuple):
+                _hide_from_collector(item for item in x if isinstance(item, tuple | Layout))
 
 
 def cache_info() -> CacheInfo:
@@ -79,4 +133,5 @@ def clear_cache() -> None:
     programs.clear()
     with _lock:
         entries.clear()
+        general_plans.warmed.clear()
         counters.hits = counters.misses = counters.compiles = counters.disk_hits = 0

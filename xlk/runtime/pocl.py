@@ -62,7 +62,7 @@ def folder() -> Path:
     return _usual_folder()
 
 
-@atexit.register  # on import, so that it runs after the last launch and the saving of binaries
+@atexit.register  # on import, so that it runs after the last launch
 def _remove_spare() -> None:
     if spare := _spares.get(os.getpid()):
         shutil.rmtree(spare, ignore_errors=True)

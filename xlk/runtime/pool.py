@@ -16,6 +16,7 @@ from xlk.errors import DeviceError, OutOfMemoryError
 from xlk.runtime import driver
 
 _HUGE_PAGE = 2**21
+_IDLE_BYTES = 2**27  # that the pool may always keep
 
 
 @dataclass(frozen=True)
@@ -108,9 +109,12 @@ class Pool:
     def _allocate(self, size: int) -> Any:
         driver.claim()
         cl = driver.opencl()
+        # A program whose sizes keep changing must not hoard every size that it ever used.
+        limit = min(max(2 * self._peak, _IDLE_BYTES), (self._capacity - self.live - size) // 2)
+        if self._pooled() > max(limit, 0):
+            self._finish()  # or the driver would hold on to them for queued work, uncounted
+            self.trim(limit * 3 // 4)  # so that the next allocation need not wait again
         with self._lock:
-            # A program whose sizes keep changing must not hoard every size that it ever used.
-            self.trim(min(max(2 * self._peak, 2**28), (self._capacity - self.live - size) // 2))
             self.free.setdefault(size, [])
             for last_try in (False, True):
                 try:

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from xlk.errors import DeviceError, Error
-from xlk.runtime import driver
+from xlk.runtime import driver, helpers
 from xlk.runtime.work_queue import queues
 
 
@@ -33,7 +33,8 @@ class _Forked(AbstractContextManager[None]):
 
 def _before_fork() -> None:
     """PoCL links at a kernel's first launch, in a child process. A parent that goes on to call
-    `os.wait()` would reap that linker, and PoCL would abort."""
+    `os.wait()` would reap that linker, and PoCL would abort. It would also wait for a helper."""
+    helpers.stop_idle()
     for queue in list(queues):
         if queue.may_be_linking:
             queue.may_be_linking = False
@@ -46,6 +47,7 @@ inherited: list[object] = []
 
 
 def _refuse_in_child() -> None:
+    helpers.forget()
     for queue in queues:
         queue.lock = _Forked()
     if driver.is_forked():
@@ -81,6 +83,7 @@ def wind_down(building: AbstractContextManager[Any]) -> None:
     if driver.is_forked():
         return
     try:
+        helpers.stop_all()
         for queue in list(queues):
             queue.lock = _Exiting(queue.lock)
         with building:

@@ -11,8 +11,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from xlk.codegen.kernel import Launch
-
 
 @dataclass(frozen=True)
 class ProfiledLaunch:
@@ -55,11 +53,11 @@ class Profile:
 active: ContextVar[tuple[Profile, ...]] = ContextVar("xlk_profiles", default=())
 
 
-def record(launch: Launch, seconds: float) -> None:
+def record(name: str, source: str, seconds: float) -> None:
     """Adds a launch that has just ended to the calling thread's profiles."""
     start = time.perf_counter() - seconds
     for each in active.get():
-        each.launches.append(ProfiledLaunch(launch.name, launch.source, seconds, start))
+        each.launches.append(ProfiledLaunch(name, source, seconds, start))
 
 
 @contextmanager

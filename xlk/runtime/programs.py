@@ -5,11 +5,11 @@ from __future__ import annotations
 import atexit
 import hashlib
 import platform
+import struct
 import threading
-import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -17,16 +17,15 @@ from typing import Any
 
 from xlk.codegen import bundle, chain
 from xlk.codegen.environment import environment
-from xlk.codegen.kernel import Launch
-from xlk.errors import CompileError, DeviceError
-from xlk.runtime import disk_cache, driver, pocl, process, signals, templates
+from xlk.codegen.kernel import SMALL_GRID, Launch
+from xlk.errors import CompileError
+from xlk.layout import ceil_div
+from xlk.runtime import building, disk_cache, driver, process, templates
+from xlk.runtime.building import Job
 from xlk.runtime.device import Device
 
 MAX_PROGRAMS = 2048
 _MAX_CHAINS = 256
-# PoCL never unmaps a kernel, and aborts when the process runs out of mappings at about 21,000.
-MAX_POCL_PROGRAMS = 15000
-_SAVE_SECONDS = 20
 _MAX_BUNDLE = 12
 # On disk, the entry of a kernel that was built with others is this, their key and its suffix.
 _LINK = b"xlk bundle "
@@ -57,9 +56,8 @@ _build_lock = threading.RLock()
 _kernels: OrderedDict[tuple[Device, str], Any] = OrderedDict()
 _chains: OrderedDict[tuple[Device, str], Any] = OrderedDict()  # programs, by their keys on disk
 _links: dict[str, list[str]] = {}  # to the kernels' homes, for when there is no disk cache
-_unsaved: dict[str, tuple[Device, Any]] = {}
-_mapped: set[tuple[str, int]] = set()
-process.inherited += [_kernels, _chains, _unsaved]
+process.inherited += [_kernels, _chains]
+atexit.register(process.wind_down, _build_lock)
 
 
 @contextmanager
@@ -82,17 +80,21 @@ def may_compile() -> bool:
     return _compiling_allowed.get()
 
 
+def is_loaded(device: Device, source: str) -> bool:
+    return (device, source) in _kernels
+
+
 def has(device: Device, source: str) -> bool:
     """Whether `kernel` would compile nothing."""
-    return _remembered(device, source) is not None or _is_on_disk(_disk_key(device, source))
+    return is_loaded(device, source) or _is_on_disk(_disk_key(device, source))
 
 
-def kernel(device: Device, name: str, source: str, explain: Callable[[str], str] | None) -> Any:
-    """The `pyopencl.Kernel` for `source`, which defines the kernel `name`."""
+def kernel(device: Device, launch: Launch) -> Any:
+    """The `pyopencl.Kernel` for a launch."""
+    name, source = launch.name, launch.source
     if (found := _remembered(device, source)) is not None:
         return found
-    key = _disk_key(device, source)
-    program, suffix = _load(device, key)
+    program, suffix = _load(device, _disk_key(device, source))
     if program is None and not _compiling_allowed.get():
         raise CompileError(f"{name}: a kernel would have to be compiled, inside no_compile()")
     if program is not None:
@@ -101,8 +103,7 @@ def kernel(device: Device, name: str, source: str, explain: Callable[[str], str]
     with _build_lock:
         if (found := _remembered(device, source)) is not None:
             return found
-        program = _compile(device, key, name, source, explain)
-        counters.compiles += 1
+        (program,) = _compile(device, [_job(device, [launch])])
         return _remember(device, name, source, program)
 
 
@@ -111,41 +112,66 @@ def build_together(device: Device, launches: Sequence[Launch]) -> None:
 
     A user's text stays in a program of its own, where its macros and overloads reach nothing else.
     """
-    names = {x.source: x.name for x in launches if x.explain is None}
-    if all(_remembered(device, source) is not None for source in names):
-        return  # without waiting for another thread's build
-    driver.claim()  # a forked child may have inherited the lock held
+    distinct = {x.source: x for x in launches if x.explain is None}.values()
+    missing = [x for x in distinct if not has(device, x.source)]
+    if len(missing) < 2 or not _compiling_allowed.get():
+        return
     with _build_lock:
-        missing = [source for source in names if not has(device, source)]
-        while len(missing) > 1 and _compiling_allowed.get():
-            sources, missing = missing[:_MAX_BUNDLE], missing[_MAX_BUNDLE:]
-            key = _disk_key(device, whole := bundle.bundle(sources))
-            try:
-                program = _compile(device, key, "jit", whole, None, kernels=len(sources))
-            except CompileError:
-                return  # one by one, the kernel at fault is named
-            counters.compiles += 1
-            for number, source in enumerate(sources):
-                _remember(device, names[source] + bundle.suffix(number), source, program)
-                link = f"{key} {bundle.suffix(number)}"
-                disk_cache.save(_disk_key(device, source), _LINK + link.encode())
+        missing = [x for x in missing if not is_loaded(device, x.source)]
+        count = ceil_div(len(missing), _MAX_BUNDLE) if len(missing) > 1 else 0
+        bundles = [missing[first::count] for first in range(count)]
+        jobs = [_job(device, members) for members in bundles]
+        try:
+            built = _compile(device, jobs)
+        except CompileError:
+            return  # one by one, the kernel at fault is named
+        for members, job, program in zip(bundles, jobs, built, strict=True):
+            for number, launch in enumerate(members):
+                _remember(device, launch.name + bundle.suffix(number), launch.source, program)
+                link = f"{job.key} {bundle.suffix(number)}"
+                disk_cache.save(_disk_key(device, launch.source), _LINK + link.encode())
 
 
-def homes(device: Device, whole: str, sources: Sequence[str], *, builds: bool) -> dict[str, Home]:
-    """`whole` is the chain of `sources`. Gives nothing if it is not built, unless this `builds`."""
-    key = _disk_key(device, whole)
-    if (program := _chain(device, key)) is None and builds:
+def _job(device: Device, launches: Sequence[Launch]) -> Job:
+    """For the program of one kernel, or for a bundle of several."""
+    is_bundle, idle, groups = len(launches) > 1, [], []
+    for number, launch in enumerate(launches):
+        name, binding = launch.name + bundle.suffix(number) * is_bundle, launch.binding
+        if launch.items:
+            size = struct.calcsize(binding.packing) + len(binding.sizes)
+            idle.append((_entry_name(name), len(binding.buffers), size))
+        else:
+            local = "-".join(map(str, (*launch.local, 1, 1)[:3]))
+            groups.append(f"{local}-goffs0" + "-smallgrid" * (max(launch.grid) < SMALL_GRID))
+    first = launches[0]
+    source = bundle.bundle([x.source for x in launches]) if is_bundle else first.source
+    return Job(_disk_key(device, source), first.name, source, idle, groups, first.explain)
+
+
+def homes(device: Device, parts: Sequence[Sequence[str]], *, builds: bool) -> list[dict[str, Home]]:
+    """For a chain of each of these lists of sources. Gives nothing if one of those chains is not
+    built, unless this `builds`."""
+    wholes = [chain.chain(sources) for sources in parts]
+    keys = [_disk_key(device, whole) for whole in wholes]
+    found = {key: _chain(device, key) for key in keys}
+    if None in found.values():
+        if not builds:
+            return []
+        idle = [(_entry_name("chain"), *chain.STRUCT_ARGUMENT)]
         with _build_lock:
-            if (program := _chain(device, key)) is None:
-                program = _compile(device, key, "jit", whole, None)
-                counters.compiles += 1
-                _remember_chain(device, key, program)
-                for kind, source in enumerate(sources):
+            found = {key: program or _chain(device, key) for key, program in found.items()}
+            missing = {key: text for key, text in zip(keys, wholes, strict=True) if not found[key]}
+            jobs = [Job(key, "jit", whole, idle) for key, whole in missing.items()]
+            found |= zip(missing, _compile(device, jobs), strict=True)
+            for key in missing:
+                _remember_chain(device, key, found[key])
+                for kind, source in enumerate(parts[keys.index(key)]):
                     _links[step := _step_key(device, source)] = [key, str(kind)]
                     disk_cache.save(step, _LINK + f"{key} {kind}".encode())
-    if program is None:
-        return {}
-    return {source: Home(program, kind) for kind, source in enumerate(sources)}
+    return [
+        {source: Home(found[key], kind) for kind, source in enumerate(sources)}
+        for key, sources in zip(keys, parts, strict=True)
+    ]
 
 
 def known_homes(device: Device, sources: Sequence[str]) -> dict[str, Home]:
@@ -171,7 +197,7 @@ def _empty_chain() -> str:
 
 def _chain(device: Device, key: str) -> Any:
     program = _chains.get((device, key))
-    if program is None and (program := _from_binary(device, key, disk_cache.load(key))):
+    if program is None and (program := building.from_binary(device, key, disk_cache.load(key))):
         counters.disk_hits += 1
         _remember_chain(device, key, program)
     return program
@@ -187,43 +213,16 @@ def _remember_chain(device: Device, key: str, program: Any) -> None:
 def uncounted_kernel(device: Device, name: str, source: str) -> Any:
     """For the check of a device, which is not one of the user's kernels."""
     key = _disk_key(device, source)
-    return entry_point(_load(device, key)[0] or _compile(device, key, name, source, None), name)
+    program = _load(device, key)[0] or building.build(device, [Job(key, name, source)])[0]
+    return entry_point(program, name)
 
 
 def clear() -> None:
-    save_binaries()
     with _lock:
         _kernels.clear()
         _chains.clear()
         _links.clear()
     _load_bundle.cache_clear()
-
-
-def save_binaries() -> None:
-    """Writes new binaries to disk.
-
-    For PoCL this waits for exit: it compiles once more to hand a binary over, and blocks every
-    launch meanwhile. By then the binary also holds the code that the first launch compiled.
-    """
-    if not _unsaved or driver.is_forked():
-        return
-    process.finish_all()
-    deadline = time.monotonic() + _SAVE_SECONDS
-    with _build_lock:
-        while _unsaved and time.monotonic() < deadline:
-            key, (device, program) = _unsaved.popitem()
-            with suppress(DeviceError), signals.holding_interrupts():
-                pocl.check_linker(device._cl_device)
-                _make_room(device, key)
-                _save(key, program)
-    disk_cache.trim()
-
-
-@atexit.register
-def _at_exit() -> None:
-    process.wind_down(_build_lock)
-    with suppress(KeyboardInterrupt):  # the binaries are not worth an impatient user's time
-        save_binaries()
 
 
 def _remembered(device: Device, source: str) -> Any:
@@ -243,21 +242,18 @@ def _remember(device: Device, name: str, source: str, program: Any) -> Any:
 
 
 def entry_point(program: Any, name: str) -> Any:
-    return driver.opencl().Kernel(program, f"xlk_kernel_{name}")
+    return driver.opencl().Kernel(program, _entry_name(name))
 
 
-def _options(device: Device) -> bytes:
-    exact = driver.opencl().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-    if device._cl_device.single_fp_config & exact:
-        return b"-w -cl-fp32-correctly-rounded-divide-sqrt"
-    return b"-w"
+def _entry_name(name: str) -> str:
+    return f"xlk_kernel_{name}"
 
 
 def _disk_key(device: Device, source: str) -> str:
     driver.claim()
     hardware = device._cl_device
     facts = (hardware.platform.version, hardware.name, hardware.version, hardware.driver_version)
-    text = repr((*facts, platform.machine(), _options(device), source))
+    text = repr((*facts, platform.machine(), building.options(device), source))
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
@@ -267,7 +263,7 @@ def _link(entry: bytes | None) -> list[str]:
 
 
 def _is_on_disk(key: str) -> bool:
-    """A link may outlive its bundle, which a process that was killed never saved."""
+    """A link may outlive its bundle, which the cache may have dropped."""
     entry = disk_cache.load(key)
     return bool(disk_cache.load(link[0]) if (link := _link(entry)) else entry)
 
@@ -277,73 +273,15 @@ def _load(device: Device, key: str) -> tuple[Any, str]:
     entry = disk_cache.load(key)
     if link := _link(entry):
         return _load_bundle(device, link[0]), link[1]
-    return _from_binary(device, key, entry), ""
+    return building.from_binary(device, key, entry), ""
 
 
 @lru_cache(maxsize=16)
 def _load_bundle(device: Device, key: str) -> Any:
-    return _from_binary(device, key, disk_cache.load(key))
+    return building.from_binary(device, key, disk_cache.load(key))
 
 
-def _from_binary(device: Device, key: str, binary: bytes | None) -> Any:
-    if binary is None:
-        return None
-    cl = driver.opencl()
-    _make_room(device, key)
-    try:
-        program = cl._cl._Program(device._queue.context, [device._cl_device], [binary])
-        program._build(_options(device), [device._cl_device])
-    except cl.Error:
-        return None
-    return program
-
-
-def _compile(
-    device: Device,
-    key: str,
-    name: str,
-    source: str,
-    explain: Callable[[str], str] | None,
-    kernels: int = 1,
-) -> Any:
-    cl = driver.opencl()
-    pocl.check_linker(device._cl_device)
-    _make_room(device, key, kernels)
-    # pyopencl.Program would add a cache of its own, and warnings that hold the whole build log.
-    program = cl._cl._Program(device._queue.context, source.encode(errors="replace"))
-    try:
-        program._build(_options(device), [device._cl_device])
-    except cl.Error as error:
-        log = program.get_build_info(device._cl_device, cl.program_build_info.LOG) or str(error)
-        message = explain(log) if explain else f"{name}: the driver could not build it:\n{log}"
-        raise CompileError(message) from None
-    if disk_cache.folder() is not None:
-        if not pocl.is_pocl(device._cl_device):
-            _save(key, program)
-            disk_cache.trim()
-        elif len(_unsaved) < MAX_PROGRAMS:
-            _unsaved[key] = device, program
-    return program
-
-
-def _make_room(device: Device, key: str, kernels: int = 1) -> None:
-    """Refuses a program for which PoCL lacks the disk space or the mappings."""
-    if not pocl.is_pocl(device._cl_device):
-        return
-    if fault := pocl.folder_fault():
-        raise DeviceError(fault)
-    added = {(key, number) for number in range(kernels)} - _mapped
-    if added and len(_mapped) + len(added) > MAX_POCL_PROGRAMS:
-        raise CompileError(
-            f"PoCL cannot hold more than {MAX_POCL_PROGRAMS} kernels in a process; pass "
-            "changing values as operands, not inside the text or as template parameters"
-        )
-    _mapped.update(added)
-    device._queue.may_be_linking = True
-
-
-def _save(key: str, program: Any) -> None:
-    cl = driver.opencl()
-    with suppress(cl.Error):
-        for binary in filter(None, program.get_info(cl.program_info.BINARIES)):
-            disk_cache.save(key, bytes(binary))
+def _compile(device: Device, jobs: Sequence[Job]) -> list[Any]:
+    programs = building.build(device, jobs)
+    counters.compiles += len(programs)
+    return programs

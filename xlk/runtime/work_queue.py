@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from xlk.errors import DeviceError, Error, OutOfMemoryError
-from xlk.runtime import driver, pocl, waiting
+from xlk.runtime import driver, pocl, streams, waiting
 from xlk.runtime.pool import Pool, is_out_of_memory, mapped_bytes
 
 # Queued work of up to this cost is waited for inside the driver, which wakes soonest but is deaf
@@ -69,6 +70,7 @@ class WorkQueue:
     def launch(
         self, kernel: Any, grid: tuple[int, ...], local: tuple[int, ...], cost: float
     ) -> None:
+        streams.last_launches[threading.get_ident()] = time.monotonic()
         self._tiny = self._tiny + 1 if cost <= _TINY_WORK else 0
         if self._gate is not None:
             if not self._tiny % _HELD:

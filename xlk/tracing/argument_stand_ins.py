@@ -91,7 +91,9 @@ def _for_number(value: Any, variable: Variable, name: str, label: str, watcher: 
     if type(value) is int:
         watcher.history.int_arguments.add(label)
     if label in watcher.history.int_arguments or isinstance(value, int):
-        return watcher.watch(value, variable, Way(label, is_settable=type(value) in (int, float)))
+        is_slider = type(value) in (int, float)
+        is_setting = is_slider and watcher.history.is_warmed
+        return watcher.watch(value, variable, Way(label, None, is_slider, is_setting))
     watcher.history.has_changed(label, value)
     if Care.SINGLE_USE in watcher.care:
         return value

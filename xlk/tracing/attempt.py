@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xlk import interception, trees
+from xlk.layout import Layout
 from xlk.runtime.device import Device
+from xlk.tensor import Tensor
 from xlk.tracing import ownership
 from xlk.tracing.argument_stand_ins import stand_ins
 from xlk.tracing.code_reads import APPEND
@@ -36,6 +38,8 @@ class Recording:
     shown_slots: list[int]
     written_back: dict[int, Any]
     storages: weakref.WeakSet[TracedStorage]
+    result_layouts: list[Layout]
+    has_effects: bool  # on the state
     single_use: str | None  # why it stands for this call alone, if it does
     strays: list[TracedStorage] = field(default_factory=list)
     caches: dict[Any, int] = field(default_factory=dict)  # that may hold the strays
@@ -70,7 +74,8 @@ class Attempt:
         # Another array that overlaps it has changed too, so each must stay the same one.
         if written:
             watcher.guard_plain_array_addresses()
-        return self._recording(outcome, has_effects=bool(self.changes or written))
+        layouts = [x._layout for x in trees.leaves(result) if issubclass(type(x), Tensor)]
+        return self._recording(outcome, layouts, has_effects=bool(self.changes or written))
 
     def _call(self) -> Any:
         invocation, watcher = self._invocation, self.watcher
@@ -123,7 +128,9 @@ class Attempt:
         if is_outdated and Care.SINGLE_USE not in self.watcher.care:
             raise TraceAgain
 
-    def _recording(self, outcome: Outcome, *, has_effects: bool) -> Recording:
+    def _recording(
+        self, outcome: Outcome, layouts: list[Layout], *, has_effects: bool
+    ) -> Recording:
         recorder, watcher = self._recorder, self.watcher
         read = [x for x in watcher.run_time_arrays if x.label in recorder.host.used]
         shown_roots = [recorder.trace.roots[slot] for slot in outcome.shown_slots]
@@ -143,6 +150,8 @@ class Attempt:
             outcome.shown_slots,
             recorder.arrays.written_back,
             recorder.storages,
+            layouts,
+            has_effects,
             self._why_single_use(outcome),
         )
 

@@ -12,10 +12,14 @@ import threading
 import types
 import warnings
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from xlk import interception
 from xlk.errors import CompileError, named
+from xlk.runtime import streams
+from xlk.runtime.background import in_background
+from xlk.runtime.general_plans import is_warming
 from xlk.runtime.programs import tracing_allowed
 from xlk.runtime.selection import get_device
 from xlk.tracing import holders, record
@@ -55,6 +59,8 @@ class Jitted(Generic[P, R]):
         self._history = History()
         self._bound: dict[int, Jitted[..., R]] = {}
         self._lock = threading.RLock()  # so that threads share a trace instead of racing to it
+        # A trace takes back what is stored while it runs, so a replay that stores has to wait.
+        self._state_lock: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
         self._traces = 0
         self._causes: collections.deque[str] = collections.deque(maxlen=_WARN_AT)
         self._last_parts: dict[str, object] = {}
@@ -63,11 +69,19 @@ class Jitted(Generic[P, R]):
         if interception.tracer() or (args and isinstance(args[0], interception.Placeholder)):
             return self._function(*args, **keywords)
         key, inputs = self._signature(args, keywords)
-        found = self._find(key, inputs)
-        if isinstance(found, str):
-            with self._lock:
-                found = self._find_or_trace(key, self._invocation(key, inputs, args, keywords))
-        result: R = found[0].run(found[1])
+        with self._state_lock:
+            found = self._find(key, inputs)
+            if isinstance(found, str) and record.is_anyone_tracing():
+                found = self._find(key, inputs, beside_a_trace=True)
+            if isinstance(found, str):  # a trace that was in the way may just have ended
+                found = self._find(key, inputs)
+            if not isinstance(found, str):
+                result: R = found[0].run(found[1])
+                return result
+        with self._lock:
+            found = self._find_or_trace(key, self._invocation(key, inputs, args, keywords))
+        with self._state_lock:
+            result = found[0].run(found[1])
         return result
 
     def warmup(self, *args: P.args, **keywords: P.kwargs) -> None:
@@ -78,15 +92,19 @@ class Jitted(Generic[P, R]):
         key, inputs = self._signature(args, keywords)
         invocation = self._invocation(key, inputs, args, keywords)
         steps: list[Replay] = []
-        with self._lock:
+        with self._lock, streams.giving_way():
             while len(steps) < _MAX_REHEARSALS:
-                replay, _ = self._find_or_trace(key, invocation, runs=False, after=steps)
+                replay, values = self._find_or_trace(key, invocation, runs=False, after=steps)
                 if replay in steps:
                     break
-                replay.warm_up()
+                replay.warm_up(values)
                 steps.append(replay)
                 if replay not in self._replays.get(key, ()):
                     break
+
+    def warmup_async(self, *args: P.args, **keywords: P.kwargs) -> Future[None]:
+        """`warmup` on another thread, in such a way that this one can go on running frames."""
+        return in_background(functools.partial(self.warmup, *args, **keywords))
 
     def explain(self, *args: P.args, **keywords: P.kwargs) -> str:
         """The kernels that a call with these arguments launches, and the ops that each fuses."""
@@ -120,11 +138,16 @@ class Jitted(Generic[P, R]):
             self._function, names, values, keyword_names, self._static, inputs, overlaps, device
         )
 
-    def _find(self, key: Key, inputs: list[Any]) -> tuple[Replay, Values] | str:
+    def _find(
+        self, key: Key, inputs: list[Any], *, beside_a_trace: bool = False
+    ) -> tuple[Replay, Values] | str:
         """A replay with its values, or else why the last one used will not do."""
         replays, cause = self._replays.get(key, ()), ""
         for replay in replays:
-            values = replay.bind(inputs)
+            if is_warming() and not replay.is_warmed:
+                cause = "it is being warmed"
+                continue
+            values = replay.bind(inputs, beside_a_trace=beside_a_trace)
             if not isinstance(values, str):
                 if cause:
                     self._replays[key] = [replay, *(x for x in replays if x is not replay)]
@@ -137,7 +160,8 @@ class Jitted(Generic[P, R]):
     ) -> tuple[Replay, Values]:
         """For the state that the replays `after` would leave."""
         undo: list[holders.Undo] = []
-        with record.alone():
+        self._history.is_warmed |= is_warming()
+        with self._state_lock, record.alone():
             try:
                 for earlier in after:
                     if not isinstance(values := earlier.bind(invocation.inputs), str):
@@ -155,7 +179,9 @@ class Jitted(Generic[P, R]):
                     f"{self._name} would have to be traced, inside no_compile(retrace=False), "
                     f"because {cause.replace('keeps changing', 'has changed')}"
                 )
-            replay = Replay(self._name, recording)
+            # A warm-up is asked for, and so builds the kernels that are best for its sizes.
+            may_fall_back = self._history.is_warmed and runs and not is_warming()
+            replay = Replay(self._name, recording, may_fall_back=may_fall_back)
         except BaseException:
             runs = False
             raise
@@ -177,7 +203,11 @@ class Jitted(Generic[P, R]):
     def _remember(self, key: Key, replay: Replay, recording: Recording) -> None:
         if recording.single_use:
             return
-        self._replays[key] = [replay, *self._replays.pop(key, ())]
+        if replay.has_effects and isinstance(self._state_lock, contextlib.nullcontext):
+            self._state_lock = threading.RLock()
+        replays = self._replays.copy()  # a call on another thread may be looking
+        replays[key] = [replay, *replays.pop(key, ())]
+        self._replays = replays
         if sum(map(len, list(self._replays.values()))) > MAX_TRACES:
             oldest = next(iter(self._replays))
             self._replays[oldest] = self._replays[oldest][:-1]
@@ -276,7 +306,8 @@ def jit(function: Any = None, /, *, static: str | Iterable[str] = ()) -> Any:
     """Traces a function of xlk calls once for each signature, fuses it, and then replays it.
 
     Tensors, arrays and numbers may change from call to call, in its arguments and in the state that
-    it reads, unless the argument is named in `static`. The result has `warmup` and `explain`.
+    it reads, unless the argument is named in `static`. The result has `warmup`,
+    `warmup_async` and `explain`.
     """
     names = (static,) if isinstance(static, str) else tuple(static)
     if function is None:

@@ -38,7 +38,7 @@ def fuse(trace: Trace, target: Target) -> list[Unit]:
     fuser = _Fuser(trace)
     for call in reversed(list(trace.distinct_calls())):
         plan = sketch(call.signature, target)
-        if plan.launches:
+        if plan.launches or call.late is not None:
             fuser.add_call(call)
             continue
         places = call.places(plan, trace.temporary)

@@ -34,6 +34,7 @@ class History:
     """A place is known by its label, which is the way to it, such as `self.settings.gain`."""
 
     care: Care = Care.NONE
+    is_warmed: bool = False  # it has run inside `xlk.warming()`, so its settings are to change
     rewritten: set[str] = field(default_factory=set)  # places that the function itself assigns
     written_arrays: set[str] = field(default_factory=set)
     int_arguments: set[str] = field(default_factory=set)  # those that have been given an int

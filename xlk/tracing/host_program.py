@@ -7,6 +7,7 @@ that the function is given.
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +30,7 @@ class HostProgram:
     def __init__(self, inputs: Sequence[Any]) -> None:
         self.values = list(inputs)  # of each variable, as it was recorded
         self.inputs = [Variable(number) for number in range(len(inputs))]
+        self._count = len(inputs)  # of the variables, whose values are not kept for ever
         self._lines: list[str] = []
         self._constants: dict[str, Any] = {}
         self._names: dict[object, str] = {}
@@ -42,6 +44,7 @@ class HostProgram:
             return self._assigned[text]
         self._assigned[text] = variable = Variable(len(self.values))
         self.values.append(value)
+        self._count += 1
         self._lines.append(f"v{variable.number} = {text}")
         return variable
 
@@ -61,12 +64,16 @@ class HostProgram:
         else:
             self.require(cause, "{0} is {1} or {2}({0}, {1})", variable, value, same)
 
-    def compile(self) -> Callable[[Sequence[Any]], Any]:
-        """A function from the inputs to the values of all variables, or else to a cause."""
+    def compile(self, seen: Callable[[Any], Any] | None = None) -> Callable[[Sequence[Any]], Any]:
+        """A function from the inputs to the values of all variables, or else to a cause. Each value
+        that it finds is passed through `seen`, if that is given."""
         inputs = "".join(f"v{x.number}, " for x in self.inputs)
-        everything = "".join(f"v{number}, " for number in range(len(self.values)))
-        body = [f"[{inputs}] = inputs", *self._lines, f"return ({everything})"]
-        namespace = dict(self._constants)
+        everything = "".join(f"v{number}, " for number in range(self._count))
+        lines = self._lines
+        if seen is not None:
+            lines = [re.sub(r"^(v\d+) = (.*)", r"\1 = seen((\2))", line) for line in lines]
+        body = [f"[{inputs}] = inputs", *lines, f"return ({everything})"]
+        namespace: dict[str, Any] = self._constants | {"seen": seen}
         exec(compile("\n ".join(["def run(inputs):", *body]), "<xlk replay>", "exec"), namespace)
         function: Callable[[Sequence[Any]], Any] = namespace.pop("run")
         return function

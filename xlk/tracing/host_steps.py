@@ -11,6 +11,7 @@ import numpy as np
 
 from xlk import trees
 from xlk.dtypes import is_scalar
+from xlk.interception import LateParameters, Parameters
 from xlk.tracing.host_program import HostProgram, Variable, holes, is_literal
 from xlk.tracing.run_time_values import (
     Origin,
@@ -87,8 +88,23 @@ class HostSteps:
             self.program.require_same(cause, variable, result)
         return result
 
+    def parameters(
+        self, function: Callable[..., Parameters], values: Sequence[Any], changes_shapes: bool
+    ) -> Parameters:
+        """Those that have never changed are fixed, which lets their call fuse."""
+        origin = functools.reduce(
+            operator.or_, (x.origin for x in self._stand_ins(values)), Origin()
+        )
+        if not origin.has_changed:
+            return function(*self.fixed(values))
+        late = LateParameters(self._evaluated(function, [values, {}]))
+        self.used |= origin.labels
+        late.variable = self._call(tuple(late), function, values, {}, shared=True)
+        late.origin, late.changes_shapes = origin, changes_shapes
+        return late
+
     def fixed(self, tree: Any) -> Any:
-        return replaced(self._fixed, tree)
+        return tree if type(tree) is LateParameters else replaced(self._fixed, tree)
 
     def _fixed(self, x: RunTimeValue) -> Any:
         if x.token is not self.token:

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from xlk import dtypes
+from xlk.codegen.arguments import Binding
 from xlk.codegen.kernel import KernelBuilder, Launch
 from xlk.codegen.view import View
 from xlk.layout import Layout
 from xlk.plans import maps
-from xlk.plans.plan import Plan
+from xlk.plans.plan import Plan, Signature
+from xlk.runtime.executable import LateLaunch
 from xlk.runtime.pool import size_class
 from xlk.target import Target
 from xlk.tracing.fusion import fuse
-from xlk.tracing.trace import Trace, sketch
+from xlk.tracing.trace import Call, Trace, sketch
 from xlk.tracing.weaving import Step, weave
 from xlk.tracing.woven_plan import FIRST_TRACE_SLOT
 
@@ -22,10 +26,17 @@ from xlk.tracing.woven_plan import FIRST_TRACE_SLOT
 class TracePlan(Plan):
     """Its first slots are the trace's that are not temporaries; `slots` says where each one went.
 
-    `fused` has the names of the ops that each launch stands for.
+    `fused` has the names of the ops that each launch stands for. With `plan_alone`, which plans
+    one call, nothing is fused.
     """
 
-    def __init__(self, name: str, trace: Trace, target: Target) -> None:
+    def __init__(
+        self,
+        name: str,
+        trace: Trace,
+        target: Target,
+        plan_alone: Callable[[Signature, Target], Plan] | None = None,
+    ) -> None:
         trace = replace(trace, roots=list(trace.roots), temporaries=dict(trace.temporaries))
         given = [slot for slot in range(len(trace.roots)) if slot not in trace.temporaries]
         super().__init__(name, target, [None] * len(given))
@@ -33,7 +44,14 @@ class TracePlan(Plan):
         self.given = len(given)
         self.fused: list[list[str]] = []
         launches = []
-        for step in weave(fuse(trace, target), trace, target):
+        if plan_alone is None:
+            steps = weave(fuse(trace, target), trace, target)
+        else:
+            steps = [
+                Step([x.signature.name], [], [], x, plan=plan_alone(x.signature, target))
+                for x in trace.calls
+            ]
+        for step in steps:
             launches += (own := _launches(step, trace, target))
             self.fused += [step.names] * len(own)
         self._allocate(launches, trace)
@@ -76,6 +94,8 @@ def _launches(step: Step, trace: Trace, target: Target) -> list[Launch]:
         if step.work:
             maps.launch(KernelBuilder(step.work.name, target, launches), step.work)
         return launches
+    if step.call.late is not None:
+        return [_late_launch(step.call, step.call.late)]
     plan = step.plan or sketch(step.call.signature, target, keeps_maps=False)
     places = step.call.places(plan, trace.temporary)
 
@@ -83,6 +103,17 @@ def _launches(step: Step, trace: Trace, target: Target) -> list[Launch]:
         return places[slot] if slot < FIRST_TRACE_SLOT else View(slot - FIRST_TRACE_SLOT, _ANY)
 
     return [_rebound(x, {slot: placed(slot) for slot in _slots(x)}) for x in plan.launches]
+
+
+def _late_launch(call: Call, executable_slot: int) -> Launch:
+    """It is run with its results as its outs."""
+    views = (*call.operands, *call.results)
+    buffers = tuple((x.slot, x.offset) for x in views if x and x.is_memory)
+    numbers = [executable_slot, *(x.slot for x in views if x and x.scalar)]
+    written = frozenset(x.slot for x in call.results)
+    binding = Binding(buffers, written, tuple((slot, float) for slot in numbers), "", b"", b"")
+    kinds: Any = tuple(x and ("scalar" if x.scalar else "buffer") for x in views)
+    return LateLaunch(call.signature.name, "", (), (), binding, 0, kinds=kinds)
 
 
 def _slots(launch: Launch) -> list[int]:

@@ -64,6 +64,13 @@ def alone() -> Iterator[None]:
             _lock.release()
 
 
+def is_anyone_tracing() -> bool:
+    """Whether another thread is `alone`."""
+    if is_free := _lock.acquire(blocking=False):
+        _lock.release()
+    return not is_free
+
+
 class _Tracing:
     def __init__(self, invocation: Invocation, history: History) -> None:
         self._invocation, self._history = invocation, history

@@ -6,7 +6,8 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ import numpy as np
 from xlk import interception
 from xlk.codegen.view import View
 from xlk.dtypes import describe_scalar
+from xlk.interception import Parameters
 from xlk.layout import Layout
 from xlk.plans.plan import Signature
 from xlk.runtime.device import Device
+from xlk.target import Target
 from xlk.tensor import Tensor, wrap
 from xlk.tracing.array_uploads import ArrayUploads
 from xlk.tracing.history import Care
@@ -42,6 +45,7 @@ class Sources:
     foreign_arrays: dict[int, HostArray] = field(default_factory=dict)
     # (slot, the slot that it is a part of, the slot of the offset from that one)
     windows: list[tuple[int, int, int]] = field(default_factory=list)
+    late_parameters: dict[int, Variable] = field(default_factory=dict)  # by a call's `late` slot
 
 
 @contextmanager
@@ -134,7 +138,7 @@ class Recorder(interception.Tracer):
 
     def works_in_place(self, signature: Signature, device: Device) -> bool:
         with profiled(None):
-            return sketch(signature, device._target).in_place
+            return sketch(_plain(signature), device._target).in_place
 
     def may_meet(self, a: Tensor, b: Tensor) -> bool:
         first, second = self._place(a)[0], self._place(b)[0]
@@ -147,7 +151,7 @@ class Recorder(interception.Tracer):
             if self.device not in (None, device):
                 devices = f"{self.device} and {device}"
                 raise ValueError(f"a jitted function runs on one device, not on {devices}")
-            self.device = device
+            self.device, parameters, signature = device, signature.parameters, _plain(signature)
             views = tuple(None if x is None else self.view(x) for x in operands)
             given = dict(enumerate(outs, len(operands)))
             results = [
@@ -155,11 +159,23 @@ class Recorder(interception.Tracer):
                 for x in sketch(signature, device._target).results
             ]
             out_views, result_views = (tuple(map(self.view, each)) for each in (outs, results))
-            self.trace.calls.append(Call(signature, views, out_views, result_views))
+            call = Call(signature, views, out_views, result_views)
+            if isinstance(parameters, interception.LateParameters):
+                call = self._late(call, parameters, device)
+            self.trace.calls.append(call)
             self._outs.update(view.slot for view in out_views)
             if numbers := {i: x for i, x in enumerate(operands) if self.host.owns(x)}:
                 guard_classes(self.host.program, signature, numbers, device._target)
             return results
+
+    def _late(self, call: Call, parameters: interception.LateParameters, device: Device) -> Call:
+        self.sources.late_parameters[slot := self.trace.slot()] = parameters.variable
+        if parameters.changes_shapes:
+            shapes = partial(_result_layouts, call.signature, device._target)
+            cause = f"{parameters.origin} keeps changing the shape of a result"
+            now = shapes(call.signature.parameters)
+            self.host.program.require(cause, "{}({}) == {}", shapes, parameters.variable, now)
+        return replace(call, late=slot)
 
     def allocate(self, layout: Layout, device: Device) -> Tensor:
         return self.tensor(layout, device, self.trace.temporary(layout))
@@ -188,6 +204,11 @@ class Recorder(interception.Tracer):
     def decide(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
         return self.host.decide(function, values)
 
+    def parameters(
+        self, function: Callable[..., Parameters], values: Sequence[Any], changes_shapes: bool
+    ) -> Parameters:
+        return self.host.parameters(function, values, changes_shapes)
+
     def fixed(self, value: Any) -> Any:
         return self.host.fixed(value)
 
@@ -205,6 +226,14 @@ class Recorder(interception.Tracer):
             cause = "which of its arguments are also in its state keeps changing"
             code = f"{{}}({{}}, {holes(variables)}) == {{}}"
             program.require(cause, code, _sharing, constant, *variables, now)
+
+
+def _plain(signature: Signature) -> Signature:
+    return replace(signature, parameters=tuple(signature.parameters))
+
+
+def _result_layouts(signature: Signature, target: Target, parameters: Parameters) -> list[Layout]:
+    return [x.layout for x in sketch(replace(signature, parameters=parameters), target).results]
 
 
 def buffer_of(x: Tensor) -> int:

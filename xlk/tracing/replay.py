@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 from xlk import transfers
-from xlk.runtime import op_cache
+from xlk.errors import CompileError, naming
+from xlk.interception import Parameters
+from xlk.plans.plan import Signature
+from xlk.runtime import general_plans, op_cache, programs
+from xlk.runtime.device import Device
+from xlk.runtime.executable import Executable
 from xlk.target import Target
 from xlk.tensor import wrap
 from xlk.tracing.attempt import Recording
 from xlk.tracing.holders import Undo
 from xlk.tracing.lowering import TracePlan
+from xlk.tracing.run_time_values import as_outside_a_trace
+from xlk.tracing.trace import Call, Trace
 
 Values = Sequence[Any]  # of the host program's variables
 
 
 class Replay:
-    def __init__(self, name: str, recording: Recording) -> None:
+    """One that `may_fall_back` compiles nothing if its calls can run unfused on what is built."""
+
+    def __init__(self, name: str, recording: Recording, *, may_fall_back: bool) -> None:
         trace, sources = recording.trace, recording.sources
         self._device = recording.device
         self._strays = recording.strays
@@ -33,23 +45,21 @@ class Replay:
                 uploaded_anew[slot] = sources.foreign_arrays.get(slot, array)
             elif slot in needed:
                 constants[slot] = transfers.upload(array, self._device)
-        plans: list[TracePlan] = []
-
-        def make_plan(target: Target) -> TracePlan:
-            plans.append(TracePlan(name, trace, target))
-            return plans[-1]
-
-        def placed_constants() -> dict[int, Any]:
-            return {plans[-1].slots[slot]: value for slot, value in constants.items()}
-
-        self._executable = op_cache.executable(self._device, make_plan, placed_constants)
-        self.explanation = _explained(plan := plans[-1])
+        self.is_warmed, self.has_effects = general_plans.is_warming(), recording.has_effects
+        if self.is_warmed:
+            copies = map(general_plans.copy_of, recording.result_layouts)
+            op_cache.warm([*(call.signature for call in trace.calls), *copies], self._device)
+        build = partial(_built, name, trace, constants, self._device)
+        plan, self._executable = _first_ready(build) if may_fall_back else build(fuses=True)
+        self.explanation = _explained(plan)
+        self._strided_results = [x for x in recording.result_layouts if not x.is_contiguous]
         self._host, self._outcome = recording.host.compile(), recording.outcome.compile()
+        self._host_beside_a_trace = cache(partial(recording.host.compile, as_outside_a_trace))
 
         # From here on, a slot is one of the plan's.
         self._at = at = plan.slots
         self._stray_slots = [at[trace.roots[x.slot]] for x in self._strays]
-        fixed = placed_constants()
+        fixed = {at[slot]: value for slot, value in constants.items()}
         self._template: list[Any] = [fixed.get(slot) for slot in range(plan.given)]
         self._given = [
             (at[slot], variable.number)
@@ -63,17 +73,26 @@ class Replay:
             for slot, base, by in sources.windows
             if trace.roots[slot] in needed and trace.roots[slot] in at
         ]
+        self._late = [
+            (at[call.late], sources.late_parameters[call.late].number, _into_results(call))
+            for call in trace.calls
+            if call.late is not None
+        ]
 
-    def bind(self, inputs: list[Any]) -> Values | str:
-        """The values for `run`, or else why the recording does not stand for this call."""
+    def bind(self, inputs: list[Any], *, beside_a_trace: bool = False) -> Values | str:
+        """The values for `run`, or else why the recording does not stand for this call. Another
+        thread's trace may have put stand-ins in the settings, which take longer to look through."""
         try:
-            values: Values | str = self._host(inputs)
+            host = self._host_beside_a_trace() if beside_a_trace else self._host
+            values: Values | str = host(inputs)
         except Exception as error:  # a new trace raises it where the plain function would
             return f"a look-up or arithmetic on the host keeps failing ({error!r})"
         return values
 
     def run(self, values: Values) -> Any:
         slots = self._slots(values)
+        for slot, number, signature in self._late:
+            slots[slot] = self._late_executable(signature, values[number])
         self._executable.run(slots)
         for slot, number in self._written_back:
             values[number][...] = slots[slot].numpy()
@@ -85,12 +104,22 @@ class Replay:
         """Leaves the state as a call would, but for the contents of tensors. Launches nothing."""
         self._finish(values, self._slots(values), undo)
 
-    def warm_up(self) -> None:
-        """Leaves the buffers in the pool, and lets the driver finish its kernels."""
+    def warm_up(self, values: Values) -> None:
+        """Leaves the buffers in the pool, and lets the driver finish its kernels. Those include
+        the copy that it takes to read a strided result."""
+        executables = [self._executable]
+        executables += [self._late_executable(x, values[number]) for _, number, x in self._late]
+        for layout in self._strided_results:
+            executables.append(op_cache.find(general_plans.copy_of(layout), self._device))
         take = self._device._queue.pool.take
-        buffers = [take(size) for _, size in self._executable.allocations]
-        self._executable.prime()
+        buffers = [take(size) for each in executables for _, size in each.allocations]
+        for executable in executables:
+            executable.prime()
         del buffers
+
+    def _late_executable(self, signature: Signature, parameters: Parameters) -> Executable:
+        with naming(signature.name):
+            return op_cache.find(replace(signature, parameters=parameters), self._device)
 
     def _slots(self, values: Values) -> list[Any]:
         slots, device = self._template.copy(), self._device
@@ -110,6 +139,40 @@ class Replay:
 
     def _finish(self, values: Values, slots: list[Any], undo: list[Undo]) -> Any:
         return self._outcome((values, slots, self._at, undo))[-1]
+
+
+def _built(
+    name: str, trace: Trace, constants: dict[int, Any], device: Device, *, fuses: bool
+) -> tuple[TracePlan, Executable]:
+    plans: list[TracePlan] = []
+
+    def is_built(source: str) -> bool:
+        return programs.is_loaded(device, source) or bool(programs.known_homes(device, [source]))
+
+    def make_plan(target: Target) -> TracePlan:
+        alone = None if fuses else partial(general_plans.ready_plan, is_built=is_built)
+        plans.append(TracePlan(name, trace, target, alone))
+        return plans[-1]
+
+    def placed_constants() -> dict[int, Any]:
+        return {plans[-1].slots[slot]: value for slot, value in constants.items()}
+
+    executable = op_cache.executable(device, make_plan, placed_constants)
+    return plans[-1], executable
+
+
+def _first_ready(
+    build: Callable[..., tuple[TracePlan, Executable]],
+) -> tuple[TracePlan, Executable]:
+    for fuses in (True, False):
+        with suppress(CompileError), programs.no_compile():
+            return build(fuses=fuses)
+    return build(fuses=True)
+
+
+def _into_results(call: Call) -> Signature:
+    operands, _, _ = call.signature.arguments
+    return replace(call.signature, arguments=(operands, tuple(x.layout for x in call.results), ()))
 
 
 def _explained(plan: TracePlan) -> str:

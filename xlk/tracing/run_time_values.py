@@ -14,6 +14,7 @@ import copy
 import math
 import operator
 import sys
+import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -25,6 +26,8 @@ from xlk import interception, trees
 from xlk.dtypes import Deferred, Scalar, describe_scalar
 from xlk.tensor import Tensor
 from xlk.tracing.host_program import Variable
+
+_RECORDS = "xlk_records"  # the attribute of a `recording` function that has the real one
 
 
 @dataclass(frozen=True)
@@ -257,6 +260,15 @@ def examples(tree: Any) -> Any:
     return replaced(lambda x: x.example, tree)
 
 
+def as_outside_a_trace(value: Any) -> Any:
+    """What a stand-in for a number, an array or a part of `math` has taken the place of."""
+    if type(value) is RecordingMath:
+        return math
+    if type(value) is types.FunctionType:
+        return vars(value).get(_RECORDS, value)
+    return value.example if is_run_time(value) else value
+
+
 def refuse_reading(origin: Origin) -> NoReturn:
     names = tuple(sorted(origin.strict))
     raise TypeError(
@@ -276,6 +288,7 @@ def recording(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*values, **keywords)
         return found[0]._compute(function, *values, **keywords)
 
+    vars(recorded)[_RECORDS] = function
     return recorded
 
 

@@ -16,12 +16,16 @@ from xlk.target import Target
 
 @dataclass(frozen=True)
 class Call:
-    """One `apply`. Its views are of the trace's slots; `results` may repeat `outs`."""
+    """One `apply`. Its views are of the trace's slots; `results` may repeat `outs`.
+
+    A `late` call has parameters that change. It has the slot where a replay puts its executable.
+    """
 
     signature: Signature
     operands: tuple[View | None, ...]
     outs: tuple[View, ...]
     results: tuple[View, ...]
+    late: int | None = None
 
     @property
     def reads(self) -> list[View]:
@@ -89,7 +93,8 @@ class Trace:
                 versions[self.root(view)] += 1
             slots = [view.slot for view in call.results]
             if not call.outs and rewritten.isdisjoint(slots):
-                key = (call.signature, operands, *(versions[self.root(x)] for x in call.reads))
+                read = (versions[self.root(x)] for x in call.reads)
+                key = (call.signature, call.late, operands, *read)
                 first = earlier.setdefault(key, call)
                 if first is not call and self.kept.isdisjoint(slots) and windowed.isdisjoint(slots):
                     instead |= zip(slots, (view.slot for view in first.results), strict=True)

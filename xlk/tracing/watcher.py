@@ -216,7 +216,7 @@ class Watcher:
     def _literal(self, value: Any, variable: Any, way: Way) -> Any:
         is_number = dtypes.is_scalar(value) and not isinstance(value, bool | np.bool_ | str | bytes)
         if is_number and way.is_settable and Care.PLAIN_NUMBERS not in self.care:
-            varies = self._varies(value, way)
+            varies = self._varies(value, way) or (way.is_setting and self.history.is_warmed)
             if varies or (way.is_setting and isinstance(value, float | np.floating)):
                 self.speculates |= Care.PLAIN_NUMBERS
                 origin = Origin(frozenset([way.label]), varies)

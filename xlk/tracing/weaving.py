@@ -119,7 +119,7 @@ class _Weaver:
     def _merge(self, woven: Step, at: int, position: int, slot: int) -> bool:
         maps = [*woven.before.values(), *filter(None, [woven.after])]
         words = sum(argument_words(x.loads, apart=True) + 2 * len(x.tables) for x in maps)
-        if woven.call is None or words > MAX_WORDS // 2:
+        if woven.call is None or woven.call.late is not None or words > MAX_WORDS // 2:
             return False
         try:
             woven.plan = WovenPlan(woven.call, self._target, woven.before, woven.after)

@@ -1,4 +1,4 @@
-"""Convolutions of few inputs or few outputs on a CPU, whose windows are read from a padded patch."""
+"""Convolutions of few inputs or few outputs on a CPU, which read from a padded patch."""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from xlk import dtypes
 from xlk.codegen.kernel import Epilogue
 from xlk.codegen.view import View
-from xlk.plans.conv import dense, depthwise, patches, winograd
+from xlk.plans.conv import dense, depthwise, general, patches, winograd
 from xlk.plans.conv.problem import Convolution
 from xlk.plans.conv.weights import Filters, Packing, split_axis
 from xlk.plans.gemm.emit import accumulator, emit_empty_sum
@@ -85,13 +85,17 @@ def _plan(
         for view in operands
     )
     epilogue = Epilogue(expression, stored_with) if operands or activation else None
-    if not x.size:
-        emit_empty_sum(plan, out, epilogue)
-        return
     last = layout == "NHWC"
     problem = Convolution(arranged(x), out, rows, columns, accumulator(dtype), epilogue, last)
 
     packing = Packing.choose(filters, plan.target)
+    if plan.target.general:
+        plain = split_axis(weight, 0, filters.groups)[:, None]
+        general.emit(plan, problem, packing.by_panels(weight) if is_packed else plain)
+        return
+    if not x.size:
+        emit_empty_sum(plan, out, epilogue)
+        return
     if not is_packed:
         weight = _usable(plan, filters, packing, weight)
     if method in ("depthwise", "narrow"):

@@ -19,14 +19,15 @@ from xlk.codegen import expression as ex
 from xlk.codegen.kernel import Epilogue
 from xlk.codegen.view import View
 from xlk.dtypes import DType
-from xlk.layout import Shape
+from xlk.plans.conv import general
+from xlk.plans.conv.problem import Convolution
 from xlk.plans.conv.weights import split_axis
-from xlk.plans.elementwise import emit_copy, emit_map
+from xlk.plans.elementwise import emit_copy, emit_map, reshaped
 from xlk.plans.gemm.emit import accumulator, emit_empty_sum, emit_product
 from xlk.plans.gemm.linear import FusedActivation, check_bias, result_dtype, store_expression
 from xlk.plans.plan import Plan
 from xlk.plans.sampling.walk import Walk
-from xlk.plans.window import MAX_EXTENT, Pair, channels_last, image_size, with_image_size
+from xlk.plans.window import MAX_EXTENT, Axis, Pair, channels_last, image_size, with_image_size
 
 # The weight is (input, output, row, column). A product reads it with its axes in this order.
 WEIGHT_ORDER = {"NCHW": (0, 1, 2, 3), "NHWC": (0, 2, 3, 1)}
@@ -94,7 +95,9 @@ def plan_transposed(
     stored_with = tuple(view.broadcast_to(out.shape) for view in operands)
     epilogue = Epilogue(expression, stored_with) if operands or activation else None
     total = accumulator(dtype)
-    if not x.size:
+    if plan.target.general:
+        _emit_general(plan, filters, x, weight, out, total, epilogue)
+    elif not x.size:
         emit_empty_sum(plan, out, epilogue)
     elif _tiles(filters) and features < _MIN_TILED_OUTPUTS and weight.shape[0] > 1:
         _emit_shuffle(
@@ -147,7 +150,7 @@ def _emit_shuffle(plan: Plan, taps: View, out: View, epilogue: Epilogue | None) 
     by_rows = taps.permute((0, 1, 3, 2, 4, 5))
     emit_copy(plan, by_rows, sums := plan.scratch(by_rows.shape, taps.dtype), name="copy")
     epilogue = epilogue or Epilogue(ex.Arg(0, taps.dtype))
-    operands = [_reshaped(plan, sums, out.shape), *epilogue.operands]
+    operands = [reshaped(plan, sums, out.shape), *epilogue.operands]
     emit_map(plan, ex.cast(epilogue.expression, out.dtype), operands, out)
 
 
@@ -164,11 +167,27 @@ def _emit_tiles(plan: Plan, x: View, weight: View, out: View, epilogue: Epilogue
     emit_product(plan, x[:, :, None, None], matrices, by_tap(out), epilogue, is_layer=True)
 
 
-def _reshaped(plan: Plan, view: View, shape: Shape) -> View:
-    if (flat := view.reshape(shape)) is None:
-        emit_copy(plan, view, copy := plan.scratch(view.shape, view.dtype), name="copy")
-        return _reshaped(plan, copy, shape)
-    return flat
+def _emit_general(
+    plan: Plan,
+    filters: TransposedFilters,
+    x: View,
+    weight: View,
+    out: View,
+    dtype: DType,
+    epilogue: Epilogue | None,
+) -> None:
+    def grouped(view: View) -> View:
+        return split_axis(view, 3, filters.groups)
+
+    rows, columns = (
+        Axis(size, outputs, spread.kernel, spread.stride, spread.dilation, spread.before)
+        for spread, size, outputs in zip(
+            (filters.rows, filters.columns), x.shape[1:], out.shape[1:], strict=False
+        )
+    )
+    problem = Convolution(x, out, rows, columns, dtype, epilogue, filters.layout == "NHWC")
+    by_outputs = split_axis(weight, 0, filters.groups).permute((0, 2, 1, 3, 4))[:, None]
+    general.emit(plan, problem.with_views(grouped), by_outputs, is_transposed=True)
 
 
 def _windows(plan: Plan, filters: TransposedFilters, x: View, weight: View, dtype: DType) -> View:
@@ -178,20 +197,20 @@ def _windows(plan: Plan, filters: TransposedFilters, x: View, weight: View, dtyp
     if filters.layout == "NCHW":
         outputs = weight.shape[1]
         taps = plan.scratch((images, groups * outputs, *window, height, width), dtype)
-        pixels = _reshaped(plan, x.permute((0, 3, 1, 2)), (images, groups, inputs, height * width))
-        matrices = _reshaped(plan, weight, (groups, inputs, outputs * math.prod(window)))
-        result = _reshaped(plan, taps, (images, groups, matrices.shape[2], height * width))
+        pixels = reshaped(plan, x.permute((0, 3, 1, 2)), (images, groups, inputs, height * width))
+        matrices = reshaped(plan, weight, (groups, inputs, outputs * math.prod(window)))
+        result = reshaped(plan, taps, (images, groups, matrices.shape[2], height * width))
         emit_product(plan, matrices.permute((0, 2, 1)), pixels, result)
         return taps.permute((0, 4, 5, 2, 3, 1))
 
     outputs, count = weight.shape[3], images * height * width
     taps = plan.scratch((images, height, width, *window, groups * outputs), dtype)
-    pixels = _reshaped(plan, x, (count, groups, inputs)).permute((1, 0, 2))
+    pixels = reshaped(plan, x, (count, groups, inputs)).permute((1, 0, 2))
     # A group's outputs are one stretch of a tap's channels, so with groups each tap is a product.
     products = math.prod(window) if groups > 1 else 1
     columns = math.prod(window) // products * outputs
-    matrices = _reshaped(plan, weight, (groups, inputs, products, columns)).permute((2, 0, 1, 3))
-    result = _reshaped(plan, taps, (count, products, groups, columns)).permute((1, 2, 0, 3))
+    matrices = reshaped(plan, weight, (groups, inputs, products, columns)).permute((2, 0, 1, 3))
+    result = reshaped(plan, taps, (count, products, groups, columns)).permute((1, 2, 0, 3))
     emit_product(plan, pixels, matrices, result, is_layer=True)
     return taps
 

@@ -81,6 +81,13 @@ class Packing(NamedTuple):
         """A view of the plain weight with its axes in this order."""
         return split_axis(weight, 0, filters.groups).permute(self.order)
 
+    def by_panels(self, packed: View) -> View:
+        """A packed weight as (group, panel, output in the panel, input, row, column)."""
+        places = [self.order.index(axis) for axis in range(5)]
+        if self.width:
+            return packed.permute([*places[:2], 5, *places[2:]])
+        return packed.permute(places)[:, None]
+
     def on_host(self, filters: Filters, weight: HostArray) -> HostArray:
         """What `emit` makes of a weight, for one that is yet to be uploaded."""
         plain = weight.reshape(filters.grouped).transpose(self.order)

@@ -8,7 +8,7 @@ from xlk import dtypes
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import Shape, broadcast_shapes, merge_axes, normalize_axes, normalize_axis
-from xlk.plans.elementwise import emit_copy
+from xlk.plans.elementwise import emit_copy, reshaped
 from xlk.plans.gemm.emit import emit_product
 from xlk.plans.plan import Plan
 
@@ -91,8 +91,8 @@ def plan_tensordot(plan: Plan, axes: int | tuple[Shape, Shape]) -> None:
     out = plan.output(a.shape[:-1] + b.shape[:-1], dtypes.promote(x.dtype, y.dtype))
     # Free axes that cannot be walked as one become batch axes, so that they need no copy.
     split = a.ndim - 1
-    rows, (a_walk, row_walk) = _runs(a.shape[:-1], a.strides[:-1], out.strides[:split])
-    columns, (b_walk, column_walk) = _runs(b.shape[:-1], b.strides[:-1], out.strides[split:])
+    rows, (a_walk, row_walk) = _runs(plan, a.shape[:-1], a.strides[:-1], out.strides[:split])
+    columns, (b_walk, column_walk) = _runs(plan, b.shape[:-1], b.strides[:-1], out.strides[split:])
     batch, k = rows[:-1] + columns[:-1], math.prod(summed)
     a_batch, b_batch = a_walk[:-1] + (0,) * len(columns[:-1]), (0,) * len(rows[:-1]) + b_walk[:-1]
     out_walk = (*row_walk[:-1], *column_walk[:-1], row_walk[-1], column_walk[-1])
@@ -104,9 +104,9 @@ def plan_tensordot(plan: Plan, axes: int | tuple[Shape, Shape]) -> None:
     )
 
 
-def _runs(shape: Shape, *strides: Shape) -> tuple[Shape, list[Shape]]:
-    """`merge_axes`, but with at least one axis left."""
-    merged, walks = merge_axes(shape, strides)
+def _runs(plan: Plan, shape: Shape, *strides: Shape) -> tuple[Shape, list[Shape]]:
+    """`merge_axes`, but with at least one axis left, or for a general plan all of them."""
+    merged, walks = (shape, [*strides]) if plan.target.general else merge_axes(shape, strides)
     return (merged, walks) if merged else ((1,), [(0,) for _ in strides])
 
 
@@ -115,6 +115,4 @@ def _summed_last(plan: Plan, view: View, axes: list[int]) -> View:
     free = [axis for axis in range(view.ndim) if axis not in axes]
     view = view.permute(free + axes)
     shape = (*view.shape[: len(free)], math.prod(view.shape[len(free) :]))
-    joined = view.reshape(shape) or _copied(plan, view, view.dtype).reshape(shape)
-    assert joined is not None
-    return joined
+    return reshaped(plan, view, shape)

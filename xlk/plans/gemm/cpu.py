@@ -34,7 +34,7 @@ _MIN_STREAMED_WORK = 2**16
 # Packing one element costs about as much as this many multiply-adds.
 _PACKING_COST = 8
 # Of a block's column. Its arrays then take under 256 KB, and macOS gives a thread 512 KB of stack.
-_COLUMN_BYTES = 576
+_COLUMN_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,8 @@ def panel_width(target: Target, dtype: DType) -> int:
 
 
 def emit(plan: Plan, product: Product) -> None:
+    if plan.target.general:
+        return _blocked(plan, product)
     if (product.has_loader or product.weights == "b") and in_place.suits(product):
         return in_place.emit(plan, product)
     if product.has_loader:
@@ -151,9 +153,9 @@ def _blocked(plan: Plan, product: Product) -> None:
         frame.kernel.size(name, value)
     a, b = frame.loader("a"), frame.loader("b")
     # A copy pays when it is used many times, or gathers what is scattered.
-    if isinstance(product.a, View):
+    if isinstance(product.a, View) and not plan.target.general:
         a.in_place = _suits_tile(product.a, product) and product.n <= _NEAR
-    if isinstance(product.b, View) and product.b.strides[-1] == 1:
+    if isinstance(product.b, View) and product.b.strides[-1] == 1 and not plan.target.general:
         b.in_place = _suits_tile(product.b, product) and product.n % blocking.width == 0
     if isinstance(product.b, View) and product.k * product.n * product.b.dtype.itemsize < _CACHED:
         b.streams = False

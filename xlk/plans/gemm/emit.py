@@ -36,14 +36,16 @@ def emit_product(
     if not out.size:
         return
     dtype = ex.arguments(epilogue.expression)[0].dtype if epilogue else accumulator(out.dtype)
-    if not a.shape[-1]:
+    if not a.shape[-1] or plan.target.warming:
         emit_empty_sum(plan, out, epilogue)
+    if not a.shape[-1]:
         return
     batch = out.shape[:-2]
     a = swap_last(a.broadcast_to(batch + a.shape[-2:]))
     if isinstance(b, View):
         b = b.broadcast_to(batch + b.shape[-2:])
-    schedule(plan, Product(a, b, out, dtype, epilogue, weights="b" * is_layer).simplified())
+    product = Product(a, b, out, dtype, epilogue, weights="b" * is_layer)
+    schedule(plan, product if plan.target.general else product.simplified())
 
 
 def schedule(plan: Plan, product: Product) -> None:

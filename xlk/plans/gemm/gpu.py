@@ -1,6 +1,6 @@
 """The GPU schedules of a product. Each splits k when the result alone cannot fill the device.
 
-| KernelBuilder | For |
+| Kernel | For |
 |---|---|
 | tiled | Everything large: tiles in local memory, and a register block for each work-item |
 | dots | A few rows against a matrix that lies along k |
@@ -65,9 +65,10 @@ class Tiling:
         m, n, itemsize = product.m, product.n, product.dtype.itemsize
         tiles = product.batches * ceil_div(m, 128) * ceil_div(n, 128)
         tiles *= max(1, min(4, product.k // 256))  # a few parts of k cost less than small tiles
-        if min(m, n) > 64 and tiles >= target.compute_units and itemsize == 4:
+        fills_large = min(m, n) > 64 and tiles >= target.compute_units
+        if fills_large and itemsize == 4 and not target.general:
             tiling = Tiling(16, 16, 2)
-        elif min(m, n) > 32:
+        elif min(m, n) > 32 or target.general:
             tiling = Tiling(16, 16, 1)
         else:
             tiling = Tiling(4, 16, 1) if m <= 16 < n else Tiling(8, 8, 1)
@@ -75,7 +76,7 @@ class Tiling:
 
 
 def emit(plan: Plan, product: Product) -> None:
-    if product.has_loader:
+    if product.has_loader or plan.target.general:
         return _tiled(plan, product)
     wide = product.wide()
     lies_along_k = is_along_k(wide.views[1]) and abs(wide.views[1].strides[-2]) == 1

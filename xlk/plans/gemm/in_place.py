@@ -56,7 +56,7 @@ def emit(plan: Plan, product: Product) -> None:
     is_constant = is_layer and is_compact and tile.vectors == 1
     if is_constant:
         tile = tile.taller(plan.target)
-    if product.m < tile.height:
+    if product.m < tile.height or plan.target.general:
         tile, is_constant = tile._replace(height=1), False
     rows, columns = _block(product, tile, plan.target.compute_units)
     down, across = ceil_div(product.m, rows), ceil_div(product.n, columns)

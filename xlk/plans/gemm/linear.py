@@ -14,7 +14,7 @@ from xlk.codegen.kernel import Epilogue
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import ceil_div
-from xlk.plans.elementwise import emit_constant, emit_copy
+from xlk.plans.elementwise import emit_constant, emit_copy, reshaped, warm_constant
 from xlk.plans.gemm.cpu import panel_width
 from xlk.plans.gemm.emit import accumulator, emit_empty_sum, emit_product
 from xlk.plans.gemm.loaders import Panels
@@ -86,7 +86,7 @@ def plan_dense(
         return
     views = [x, out, *(view.broadcast_to(shape) for view in operands)]
     if x.ndim == 1 or not form.batched:
-        views = [_as_rows(plan, view, rows) for view in views]
+        views = [reshaped(plan, view, (rows, view.shape[-1])) for view in views]
     x, out, *operands = views
     plain = not operands and activation is None
     epilogue = None if plain else Epilogue(expression, tuple(operands))
@@ -95,15 +95,6 @@ def plan_dense(
         form.emit(plan, x, out, epilogue, tensors, *form.parameters)
     else:
         emit_empty_sum(plan, out, epilogue)
-
-
-def _as_rows(plan: Plan, view: View, rows: int) -> View:
-    shape = (rows, view.shape[-1])
-    if (flat := view.reshape(shape)) is not None:
-        return flat
-    copy = plan.scratch(view.shape, view.dtype)
-    emit_copy(plan, view, copy, name="copy")
-    return copy.restride(shape, (shape[1], 1))
 
 
 def store_expression(
@@ -169,6 +160,7 @@ def plan_pack(plan: Plan) -> None:
     packed = plan.output((ceil_div(features, width), depth, width), weight.dtype)
     panels = weight.restride((whole, depth, width), (width * step, k_step, step))
     emit_copy(plan, panels, packed[:whole])
+    warm_constant(plan, 0, packed)
     if left:
         emit_constant(plan, 0, packed[whole])
         emit_copy(plan, swap_last(weight[whole * width :]), packed[whole, :, :left])

@@ -144,6 +144,7 @@ class ProductKernel:
 
     def __init__(self, plan: Plan, product: Product, parts: int = 1) -> None:
         self._plan, self._product = plan, product
+        parts = 1 if plan.target.general else parts
         span = round_up(ceil_div(product.k, min(max(parts, 1), _MAX_PARTS)), K_ALIGNMENT)
         self.parts = ceil_div(product.k, span)
         self.kernel = kernel = plan.kernel()
@@ -174,6 +175,8 @@ class ProductKernel:
         if not isinstance(operand, View):
             return operand(self.kernel, self._product.dtype)
         hook = self.kernel.input(name, operand, self._product.dtype, fixed=fixed)
+        if along_k is None and self._plan.target.general:
+            along_k = name == "a"  # as in a product of plain matrices
         return StridedLoader(hook, is_along_k(operand) if along_k is None else along_k)
 
     def render(self, template: str, **parameters: Any) -> str:

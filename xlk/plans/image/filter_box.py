@@ -9,13 +9,13 @@ from xlk.dtypes import DType
 from xlk.layout import ceil_div, round_up
 from xlk.plans.elementwise import emit_copy
 from xlk.plans.image.filter_tiles import emit_tiles, fits_tiles
+from xlk.plans.image.sampler import dense_rows
 from xlk.plans.image.stencil import (
     Stencil,
     bordered,
     by_elements,
     constants,
     finisher,
-    launch_each,
     writing_rows,
 )
 from xlk.plans.plan import Plan
@@ -28,19 +28,27 @@ _GPU_WORKERS = 2**17
 
 def emit_box(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
     """`stencil` has equal weights."""
-    if plan.target.schedule == "cpu" and not dtypes.is_float(x.dtype):
-        with writing_rows(plan, y) as rows:
-            _run_sums(plan, stencil, x, rows)
-    elif max(stencil.ry, stencil.rx) <= _MAX_TILED_RADIUS and fits_tiles(plan.target, stencil, x):
-        emit_tiles(plan, stencil, x, y)
-    else:
-        sums = plan.scratch(x.shape, _sum_dtype(stencil, x.dtype))
-        flat, flat_sums = by_elements(x), by_elements(sums)
-        if flat and flat_sums:
-            _sweep(plan, stencil, x, flat[..., None], flat_sums[..., None], across=False)
+    target, sum_dtype = plan.target, _sum_dtype(stencil, x.dtype)
+    if target.general:
+        x = dense_rows(plan, x)
+    widths = [] if dtypes.is_float(x.dtype) else [dtypes.uint32, dtypes.uint64]
+    for dtype in target.every(sum_dtype, *widths):
+        if target.schedule == "cpu" and not dtypes.is_float(x.dtype):
+            with writing_rows(plan, y) as rows:
+                _run_sums(plan, stencil, x, rows, dtype)
+        elif max(stencil.ry, stencil.rx) <= _MAX_TILED_RADIUS and fits_tiles(target, stencil, x):
+            emit_tiles(plan, stencil, x, y)
         else:
-            _sweep(plan, stencil, x, x, sums, across=False)
-        _sweep(plan, stencil, x, sums.permute((1, 0, 2)), y.permute((1, 0, 2)), across=True)
+            _sweep_both_ways(plan, stencil, x, y, plan.scratch(x.shape, dtype))
+
+
+def _sweep_both_ways(plan: Plan, stencil: Stencil, x: View, y: View, sums: View) -> None:
+    flat, flat_sums = by_elements(x), by_elements(sums)
+    if flat and flat_sums:
+        _sweep(plan, stencil, x, flat[..., None], flat_sums[..., None], across=False)
+    else:
+        _sweep(plan, stencil, x, x, sums, across=False)
+    _sweep(plan, stencil, x, sums.permute((1, 0, 2)), y.permute((1, 0, 2)), across=True)
 
 
 def _sum_dtype(stencil: Stencil, dtype: DType) -> DType:
@@ -58,8 +66,8 @@ def _kernel(plan: Plan, stencil: Stencil, **sizes: int) -> KernelBuilder:
     return kernel
 
 
-def _run_sums(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
-    (height, width, channels), dtype = x.shape, _sum_dtype(stencil, x.dtype)
+def _run_sums(plan: Plan, stencil: Stencil, x: View, y: View, dtype: DType) -> None:
+    (height, width, channels), dense = x.shape, [-1] * plan.target.general
     rows = by_elements(x)
     if rows is None:
         rows = plan.scratch(y.shape, x.dtype)
@@ -71,8 +79,8 @@ def _run_sums(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
     kernel = _kernel(plan, stencil, band=band)
     body = kernel.render(
         "image/filter_box_cpu.cl.j2",
-        x=kernel.input("x", rows, dtype),
-        y=kernel.output("y", y),
+        x=kernel.input("x", rows, dtype, fixed=dense),
+        y=kernel.output("y", y, fixed=dense),
         sums=kernel.output("sums", plan.scratch(shape, dtype)),
         totals=kernel.output("totals", plan.scratch(shape, dtype)),
         sources=kernel.output("sources", plan.scratch((items, 2 * stencil.rx + 2), dtypes.int64)),
@@ -85,7 +93,7 @@ def _run_sums(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
 
 def _sweep(plan: Plan, stencil: Stencil, image: View, x: View, y: View, *, across: bool) -> None:
     (length, lines, channels), on_cpu = x.shape, plan.target.schedule == "cpu"
-    size, dtype = 2 * (stencil.rx if across else stencil.ry) + 1, _sum_dtype(stencil, image.dtype)
+    size, dtype = 2 * (stencil.rx if across else stencil.ry) + 1, (x if across else y).dtype
     lanes = 1 if not on_cpu else ceil_div(4, channels) if across else _SWEEP_LANES
     blocks, groups = ceil_div(length, size), ceil_div(lines, lanes)
     tasks = blocks * groups
@@ -96,11 +104,12 @@ def _sweep(plan: Plan, stencil: Stencil, image: View, x: View, y: View, *, acros
     else:
         ends = plan.scratch((places + 1, workers + 1, elements), dtype).permute((1, 0, 2))
     kernel = _kernel(plan, stencil, blocks=blocks, groups=groups, tasks=tasks, workers=workers)
+    dense = [1] if plan.target.general and not across else []
     body = kernel.render(
         "image/filter_box_sweep.cl.j2",
-        x=kernel.input("x", x, dtype),
-        y=kernel.output("y", y),
-        ends=kernel.output("ends", ends),
+        x=kernel.input("x", x, dtype, fixed=dense),
+        y=kernel.output("y", y, fixed=dense),
+        ends=kernel.output("ends", ends, fixed=[-1]),
         lanes=lanes,
         across=across,
         channels=image.shape[2],
@@ -108,4 +117,4 @@ def _sweep(plan: Plan, stencil: Stencil, image: View, x: View, y: View, *, acros
         finish=finisher(dtypes.float32, y.dtype),
         **bordered(kernel, stencil.border, *image.shape[:2]),
     )
-    launch_each(kernel, body, workers)
+    kernel.launch_each(body, workers)

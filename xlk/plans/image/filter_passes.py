@@ -11,6 +11,8 @@ from xlk.codegen.ctype import compute_type
 from xlk.codegen.view import View
 from xlk.dtypes import DType
 from xlk.layout import ceil_div, round_up
+from xlk.plans.image.filter_tiles import rounds_each_pass
+from xlk.plans.image.sampler import dense_axes, dense_rows
 from xlk.plans.image.stencil import (
     FilterTaps,
     Stencil,
@@ -19,7 +21,6 @@ from xlk.plans.image.stencil import (
     finisher,
     float_bits,
     identity,
-    launch_each,
     writing_rows,
 )
 from xlk.plans.plan import Plan
@@ -30,6 +31,7 @@ _TABLE_WORDS = 224  # as many as fit in a kernel's arguments
 
 
 def emit_passes(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
+    x = dense_rows(plan, x) if plan.target.general else x
     with writing_rows(plan, y) as rows:
         (_sum if stencil.fold == "sum" else _extremum)(plan, stencil, x, rows)
 
@@ -83,13 +85,13 @@ def _padded(plan: Plan, stencil: Stencil, x: View, planes: int) -> View:
     kernel.size("rx", stencil.rx)
     body = kernel.render(
         "image/filter_pad.cl.j2",
-        x=kernel.input("x", x, fixed=[1] if x.strides[1] == channels else []),
-        y=kernel.output("y", pixels, dtypes.compute_dtype(x.dtype), fixed=[1]),
+        x=kernel.input("x", x, fixed=dense_axes(x)),
+        y=kernel.output("y", pixels, dtypes.compute_dtype(x.dtype), fixed=[1, 2]),
         channels=channels,
         constants=constants(kernel, stencil.border, x.dtype),
         **bordered(kernel, stencil.border, height, width),
     )
-    launch_each(kernel, body, (height + 1) * (1 if plan.target.schedule == "cpu" else span))
+    kernel.launch_each(body, (height + 1) * (1 if plan.target.schedule == "cpu" else span))
     return result
 
 
@@ -105,8 +107,9 @@ def _pass(plan: Plan, stencil: Stencil, image: View, x: View, y: View, **taps: V
     hooks[name] = kernel.input(name, table, dtypes.float32 if name == "weights" else None)
     body = kernel.render(
         "image/filter_taps.cl.j2",
-        x=kernel.input("x", x),
-        y=kernel.output("y", y),
+        x=kernel.input("x", x, fixed=[-1]),
+        y=kernel.output("y", y, fixed=[-1] * plan.target.general),
+        rounds=stencil.in_256ths and kernel.size("rounds", rounds_each_pass(plan.target, stencil)),
         t=vector,
         parts=_PARTS if on_cpu else 1,
         strip=_STRIP,
@@ -116,7 +119,7 @@ def _pass(plan: Plan, stencil: Stencil, image: View, x: View, y: View, **taps: V
         **hooks,
         **bordered(kernel, stencil.border, *image.shape[:2]),
     )
-    launch_each(kernel, body, rows * (ceil_div(count, _STRIP) if on_cpu else count))
+    kernel.launch_each(body, rows * (ceil_div(count, _STRIP) if on_cpu else count))
 
 
 def _as_tensor(plan: Plan, weights: FilterTaps) -> View:

@@ -30,12 +30,18 @@ _GPU_TILES = ((32, 32), (16, 32), (16, 16), (8, 16))  # (rows, pixels)
 
 
 def fits_tiles(target: Target, stencil: Stencil, x: View) -> bool:
-    radius = max(stencil.ry, stencil.rx)
+    if target.general:
+        return False
     if _is_paired(target, stencil):
-        return radius <= _MAX_PAIRED_RADIUS
-    if radius > MAX_RADIUS or len(_taps(stencil)) > _MAX_DENSE_TAPS:
+        return rounds_each_pass(target, stencil)
+    if max(stencil.ry, stencil.rx) > MAX_RADIUS or len(_taps(stencil)) > _MAX_DENSE_TAPS:
         return False
     return target.schedule == "cpu" or _gpu_tile(target, stencil, x) is not None
+
+
+def rounds_each_pass(target: Target, stencil: Stencil) -> bool:
+    """Whether the tiles work in bytes. A general kernel then rounds as they do."""
+    return _is_paired(target, stencil) and max(stencil.ry, stencil.rx) <= _MAX_PAIRED_RADIUS
 
 
 def emit_tiles(plan: Plan, stencil: Stencil, x: View, y: View) -> None:

@@ -76,7 +76,12 @@ def plan_morphology(
         return Stencil(fold, len(reaches) // 2, max(reaches), border, reaches=tuple(reaches))
 
     (height, width, _), (ry, rx) = x.shape, (n // 2 for n in size)
-    if shape == "rect" or not iterations:
+    if plan.target.warming:  # the smallest window that takes every kind of pass
+        stencils = [window([1, 1, 1])]
+    elif plan.target.general and (shape == "rect" or not iterations):
+        ry, rx = min(ry * iterations, height), min(rx * iterations, width)
+        stencils = [window([rx] * (2 * ry + 1))]
+    elif shape == "rect" or not iterations:
         # Rectangles add up, so a large one is several that fit in tiles. Beyond the image, more
         # would change nothing.
         step = MAX_RADIUS

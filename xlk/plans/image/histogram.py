@@ -5,7 +5,7 @@ from __future__ import annotations
 from xlk import dtypes
 from xlk.codegen.view import View
 from xlk.layout import ceil_div
-from xlk.plans.elementwise import emit_constant
+from xlk.plans.elementwise import emit_constant, warm_constant
 from xlk.plans.image.common import image
 from xlk.plans.image.pixels import interleaved
 from xlk.plans.plan import Plan
@@ -31,6 +31,7 @@ def plan_histogram(plan: Plan, bins: int) -> None:
     if not picture.size:
         emit_constant(plan, 0, out)
         return
+    warm_constant(plan, 0, out)
     if picture.strides[0] and abs(picture.strides[0]) < abs(picture.strides[1]):
         picture = picture.permute((1, 0, 2))
     total = picture.size // channels
@@ -51,11 +52,11 @@ def _count(plan: Plan, picture: View, counts: View, length: int) -> None:
     room = min(_LOCAL_COUNTERS, target.local_memory // 4)
     body = kernel.render(
         f"image/histogram_{target.schedule}.cl.j2",
-        x=kernel.input("x", picture, fixed=interleaved(picture)),
+        x=kernel.input("x", picture, fixed=interleaved(target, picture)),
         counts=kernel.output("counts", counts),
         channels=channels,
         sets=ceil_div(_COUNTER_SETS, channels),
-        local_counters=room if channels * slots <= room else 0,
+        local_counters=room if channels * slots <= room and not target.general else 0,
     )
     if target.schedule == "cpu":
         kernel.launch_items(body, parts)

@@ -69,14 +69,18 @@ class Pixels:
         maps.emit(plan, self.work, in_place=plan.work_in_place() if safe else None)
 
 
-def interleaved(image: View) -> list[int]:
+def interleaved(target: Target, image: View) -> list[int]:
     """The axes of an `(H, W, C)` view whose strides are small, for a hook to fix in the source."""
-    return [axis for axis in (1, 2) if abs(image.strides[axis]) <= MAX_CHANNELS]
+    return [
+        axis
+        for axis in (() if target.general else (1, 2))
+        if abs(image.strides[axis]) <= MAX_CHANNELS
+    ]
 
 
 def has_wide_vectors(target: Target) -> bool:
     """Whether the CPU kernels that work on 32 bytes at a time apply."""
-    return target.inline_math and target.vector_width >= 8
+    return target.inline_math and target.vector_width >= 8 and not target.general
 
 
 def launch_rows(kernel: KernelBuilder, body: str, rows: int, pixels: int) -> None:

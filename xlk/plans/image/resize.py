@@ -11,6 +11,7 @@ from xlk import dtypes
 from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.layout import ceil_div, round_up
+from xlk.plans.elementwise import emit_copy
 from xlk.plans.image.common import image, output_like
 from xlk.plans.image.sampler import (
     Reads,
@@ -18,6 +19,7 @@ from xlk.plans.image.sampler import (
     check_extents,
     dense_axes,
     dense_rows,
+    in_dense_rows,
     joined,
     launch_pixels,
 )
@@ -42,8 +44,8 @@ class _Axis:
     def tables(self, kernel: KernelBuilder, writable: bool = False) -> dict[str, Any]:
         hook = kernel.output if writable else kernel.input
         return {
-            "first": hook(f"{self.name}_first", self.first),
-            "weights": hook(f"{self.name}_weights", self.weights),
+            "first": hook(f"{self.name}_first", self.first, fixed=[-1]),
+            "weights": hook(f"{self.name}_weights", self.weights, fixed=[-1]),
         }
 
     @property
@@ -59,10 +61,23 @@ def plan_resize(plan: Plan, height: int, width: int, interpolation: str) -> None
     result = output_like(plan, plan.tensor(0), height, width)
     if not result.size:
         return
-    (rows, columns, channels), lanes = source.shape, plan.target.vector_width
-    mode = "nearest" if source.shape == result.shape else interpolation
-    if mode == "area" and (height > rows or width > columns):
-        mode = "enlarged_area"  # OpenCV's: two taps, which mix only where a source pixel ends
+    is_same = source.shape == result.shape
+    if plan.target.general and is_same and not plan.target.warming:
+        emit_copy(plan, source, result)
+        return
+    modes = ["nearest" if is_same and not plan.target.general else interpolation]
+    if modes == ["area"]:
+        # OpenCV enlarges with two taps, which mix only where a source pixel ends.
+        enlarges = height > source.shape[0] or width > source.shape[1]
+        modes = plan.target.every("enlarged_area" if enlarges else "area", "area", "enlarged_area")
+    with in_dense_rows(plan, source, result) as images:
+        for mode in modes:
+            _emit(plan, mode, *images)
+
+
+def _emit(plan: Plan, mode: str, source: View, result: View) -> None:
+    (rows, columns, channels), (height, width, _) = source.shape, result.shape
+    lanes = plan.target.vector_width
     sampler = Sampler("linear" if mode == "enlarged_area" else mode, source.dtype, channels, lanes)
     # The row schedule takes an area's taps a few at a time.
     group = sampler.taps or (4 if channels == 1 else 2)
@@ -74,11 +89,13 @@ def plan_resize(plan: Plan, height: int, width: int, interpolation: str) -> None
 
     sparse = 0 < _SPARSE * result.size * sampler.taps**2 <= source.size
     tile = _tile(across, channels, lanes)
-    if plan.target.schedule == "cpu" and mode != "nearest" and not sparse and tile:
-        reads = Reads(dtypes.float32, channels, group, lanes)
-        _emit_rows(plan, sampler, dense_rows(plan, source), result, across, down, reads, tile)
-    else:
-        _emit_points(plan, sampler, source, result, across, down, sparse)
+    has_rows = plan.target.schedule == "cpu" and mode != "nearest"
+    for by_rows in plan.target.every(has_rows and not sparse and tile > 0, False, has_rows):
+        if by_rows:
+            reads, dense = Reads(dtypes.float32, channels, group, lanes), dense_rows(plan, source)
+            _emit_rows(plan, sampler, dense, result, across, down, reads, tile or lanes)
+        else:
+            _emit_points(plan, sampler, source, result, across, down, sparse)
 
 
 def _covered(inputs: int, outputs: int) -> int:
@@ -178,11 +195,12 @@ def _emit_rows(
         "tiles": tiles,
     }.items():
         kernel.size(name, size)
+    source, result = (joined(view) or view for view in (source, result))
     body = kernel.render(
         "image/resize_rows_cpu.cl.j2",
         sampler=sampler,
-        src=kernel.input("src", joined(source) or source, dtypes.float32),
-        dst=kernel.output("dst", joined(result) or result),
+        src=kernel.input("src", source, dtypes.float32, fixed=dense_axes(source)),
+        dst=kernel.output("dst", result, fixed=dense_axes(result)),
         across=across.tables(kernel),
         down=down.tables(kernel),
         reads=reads,

@@ -6,6 +6,8 @@ apart into such vectors, and `Sampler.interleaved` puts them together again.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from xlk import dtypes
@@ -210,9 +212,25 @@ def dense_rows(plan: Plan, image: View) -> View:
     return copy
 
 
+@contextmanager
+def in_dense_rows(plan: Plan, source: View, result: View) -> Iterator[tuple[View, View]]:
+    """Gives a general plan both images with dense rows, so that its kernels can count on that."""
+    if not plan.target.general:
+        yield source, result
+        return
+    dense = result if joined(result) else plan.scratch(result.shape, result.dtype)
+    yield dense_rows(plan, source), dense_rows(plan, dense)
+    if dense is not result:
+        emit_copy(plan, dense, result)
+
+
 def dense_axes(image: View) -> tuple[int, ...]:
-    """The axis to fix in the source, if its stride is just the number of channels."""
-    return (1,) if image.strides[1] == image.shape[2] else ()
+    """The axes to fix in the source: those within a row, if that is dense or has been `joined`."""
+    if image.ndim == 2:
+        return (1,)
+    if image.strides[1] != image.shape[2]:
+        return ()
+    return (1, 2) if image.strides[2] == 1 else (1,)
 
 
 def check_extents(source: View, height: int, width: int) -> None:

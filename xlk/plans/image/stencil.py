@@ -14,9 +14,10 @@ from xlk.codegen import ctype
 from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
-from xlk.layout import Shape, ceil_div
+from xlk.layout import Shape
 from xlk.plans.elementwise import emit_copy
 from xlk.plans.image.common import BORDERS
+from xlk.plans.image.sampler import joined
 from xlk.plans.plan import Plan
 
 # A tensor, or numbers that the planner made, which mirror each other about the middle.
@@ -75,9 +76,11 @@ def by_elements(image: View) -> View | None:
 
 @contextmanager
 def writing_rows(plan: Plan, image: View) -> Iterator[View]:
-    """A result as `(H, W * C)`. If its strides forbid that: scratch, which is then copied to it."""
-    result = image if by_elements(image) else plan.scratch(image.shape, image.dtype)
-    rows = by_elements(result)
+    """A result as `(H, W * C)`. If its strides forbid that: scratch, which is then copied to it.
+    For a general plan, the elements of a row are neighbours."""
+    as_rows = joined if plan.target.general else by_elements
+    result = image if as_rows(image) else plan.scratch(image.shape, image.dtype)
+    rows = as_rows(result)
     assert rows is not None
     yield rows
     if result is not image:
@@ -109,12 +112,3 @@ def constants(kernel: KernelBuilder, border: Border, dtype: DType) -> list[str]:
         else:
             pixel.append(ctype.compute_type(dtype).literal(value))
     return pixel
-
-
-def launch_each(kernel: KernelBuilder, body: str, items: int) -> None:
-    """For a template that serves both schedules. On a GPU it must skip the items past the last."""
-    if kernel.target.schedule == "cpu":
-        kernel.launch_items(body, items)
-    else:
-        group = kernel.target.max_group
-        kernel.launch_groups(body, (ceil_div(items, group),), (group,))

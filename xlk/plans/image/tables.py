@@ -113,9 +113,9 @@ def _launch_cube(plan: Plan, picture: View, cube: View, out: View) -> None:
     kernel = plan.kernel()
     body = kernel.render(
         "image/lut3d_cpu.cl.j2",
-        x=kernel.input("x", picture, fixed=interleaved(picture)),
+        x=kernel.input("x", picture, fixed=interleaved(plan.target, picture)),
         cube=kernel.input("cube", cube),
-        y=kernel.output("y", out, fixed=interleaved(out)),
+        y=kernel.output("y", out, fixed=interleaved(plan.target, out)),
         narrow=lambda code: ctype.saturate(code, float32, dtypes.compute_dtype(out.dtype)),
     )
     launch_rows(kernel, body, *picture.shape[:2])

@@ -16,6 +16,7 @@ from xlk.plans.image.sampler import (
     check_extents,
     dense_axes,
     dense_rows,
+    in_dense_rows,
     joined,
     launch_pixels,
 )
@@ -124,8 +125,20 @@ def _emit(
     fill: Sequence[View],
     coordinates: Callable[[KernelBuilder], dict[str, Any]],
 ) -> None:
-    if not result.size:
-        return
+    if result.size:
+        with in_dense_rows(plan, source, result) as images:
+            _launch(plan, *images, interpolation, border, fill, coordinates)
+
+
+def _launch(
+    plan: Plan,
+    source: View,
+    result: View,
+    interpolation: str,
+    border: str,
+    fill: Sequence[View],
+    coordinates: Callable[[KernelBuilder], dict[str, Any]],
+) -> None:
     (height, width, channels), on_cpu = result.shape, plan.target.schedule == "cpu"
     sampler = Sampler(interpolation, source.dtype, channels, plan.target.vector_width)
     reads = None
@@ -147,7 +160,7 @@ def _emit(
         border=border,
         fill=[value.load() for value in values] if border == "constant" else [],
         src=kernel.input("src", source, dtypes.float32, fixed=dense_axes(source)),
-        dst=kernel.output("dst", result),
+        dst=kernel.output("dst", result, fixed=dense_axes(result) if result.ndim == 2 else ()),
         reads=reads,
         band=_BAND,
         run=_RUN,

@@ -12,7 +12,7 @@ from xlk.dtypes import DType
 # The tap number of a window that has seen no element yet. It loses every tie.
 NO_TAP = 2**31 - 1
 # Keeps a tap's number below that, and the sums of integers within 64 bits.
-_MAX_AREA = 2**30 - 1
+MAX_AREA = 2**30 - 1
 
 
 @dataclass(frozen=True)
@@ -56,5 +56,5 @@ def mean(dtype: DType, area: int) -> Accumulator:
 
 
 def check_area(height: int, width: int) -> None:
-    if height * width > _MAX_AREA:
-        raise ValueError(f"a window of {height} x {width} passes the limit of {_MAX_AREA} elements")
+    if height * width > MAX_AREA:
+        raise ValueError(f"a window of {height} x {width} passes the limit of {MAX_AREA} elements")

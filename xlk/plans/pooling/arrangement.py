@@ -36,6 +36,7 @@ class Geometry:
     columns: Axis
     adaptive: bool = False
     count_padding: bool = False  # whether an average divides by the padding too
+    is_general: bool = False  # whether the kernel is to serve every window
 
     @property
     def area(self) -> int:
@@ -51,7 +52,7 @@ class Geometry:
         """Whether the window is one of the few that are worth a kernel of their own."""
         shapes = {(axis.kernel, axis.stride, axis.dilation) for axis in (self.rows, self.columns)}
         common = {(2, 2, 1), (3, 2, 1), (3, 1, 1)}
-        return not self.adaptive and len(shapes) == 1 and shapes <= common
+        return not (self.adaptive or self.is_general) and len(shapes) == 1 and shapes <= common
 
     @property
     def is_uniform(self) -> bool:
@@ -66,7 +67,7 @@ class Geometry:
         self, kernel: KernelBuilder, *, fixed_column_stride: bool = False
     ) -> dict[str, Any]:
         """For the macros of `pooling/window.cl.j2`. Each number is a constant or a C name."""
-        dilated = self.rows.dilation > 1 or self.columns.dilation > 1
+        dilated = self.is_general or self.rows.dilation > 1 or self.columns.dilation > 1
 
         def describe(prefix: str, axis: Axis, fixed_stride: bool) -> SimpleNamespace:
             numbers = {**vars(axis), "span": axis.span}
@@ -173,7 +174,8 @@ class PixelSchedule:
         channels = images.channels
         if target.schedule == "gpu":
             dense = all(view.strides[-1] in (0, 1) for view in images.views.values())
-            width = min(4, 16 // dtype.itemsize) if dense and channels % 4 == 0 else 1
+            has_vectors = dense and channels % 4 == 0 and not target.general
+            width = min(4, 16 // dtype.itemsize) if has_vectors else 1
             return PixelSchedule(width, 1, channels // width)
         width = min(target.lanes(dtype), 1 << channels.bit_length() - 1)
         needed = ceil_div(channels, width)

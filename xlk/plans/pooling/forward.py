@@ -35,9 +35,8 @@ def plan_adaptive(plan: Plan, kind: str, size: tuple[int | None, int | None], la
     if not 0 < min(extents) <= max(extents) <= MAX_EXTENT:
         raise ValueError(f"height and width must be from 1 to {MAX_EXTENT}; the shape is {x.shape}")
     rows, columns = (_bins(have, want or have) for have, want in zip(extents, size, strict=True))
-    _pool(
-        plan, kind, x, Geometry(rows, columns, not (rows.is_tiling and columns.is_tiling)), layout
-    )
+    is_adaptive = plan.target.general or not (rows.is_tiling and columns.is_tiling)
+    _pool(plan, kind, x, Geometry(rows, columns, is_adaptive), layout)
 
 
 def plan_located(plan: Plan, result: str, window: Window, layout: str) -> None:
@@ -70,7 +69,8 @@ def plan_quantized(plan: Plan, kind: str, window: Window, layout: str, count_pad
     y = plan.output(pooled_shape(x.shape, geometry, layout), dtype)
     views = {"x": x, "y": y} | {name: view.broadcast_to(y.shape) for name, view in operands.items()}
     views = {name: channels_last(view, layout) for name, view in views.items()}
-    emit_pool(plan, geometry, _accumulator(kind, x, geometry), views, ex.saturate(value, dtype))
+    accumulator = _accumulator(plan, kind, x, geometry)
+    emit_pool(plan, geometry, accumulator, views, ex.saturate(value, dtype))
 
 
 def window_geometry(
@@ -101,31 +101,34 @@ def _bins(size: int, outputs: int) -> Axis:
     return Axis(size, outputs, step + bool(size % outputs), step)
 
 
-def _accumulator(kind: str, x: View, geometry: Geometry) -> accumulators.Accumulator:
-    return (
-        accumulators.maximum(x.dtype)
-        if kind == "max"
-        else accumulators.mean(x.dtype, geometry.area)
-    )
+def _accumulator(plan: Plan, kind: str, x: View, geometry: Geometry) -> accumulators.Accumulator:
+    if kind == "max":
+        return accumulators.maximum(x.dtype)
+    area = accumulators.MAX_AREA if plan.target.general else geometry.area
+    return accumulators.mean(x.dtype, area)
 
 
 def _pool(plan: Plan, kind: str, x: View, geometry: Geometry, layout: str) -> None:
-    accumulator = _accumulator(kind, x, geometry)
+    accumulator = _accumulator(plan, kind, x, geometry)
     y = plan.output(pooled_shape(x.shape, geometry, layout), x.dtype)
     views = {"x": channels_last(x, layout), "y": channels_last(y, layout)}
-    if not (geometry.rows.is_whole and geometry.columns.is_whole):
-        emit_pool(plan, geometry, accumulator, views)
-    elif kind == "max" or dtypes.is_float(x.dtype):
-        emit_reduce(plan, kind, views["x"], (-3, -2), views["y"][..., 0, 0, :])
-    elif x.dtype.itemsize == 8:  # a reduction's sum would wrap
-        emit_pool(plan, geometry, accumulator, views)
-    else:
-        # A reduction's mean is a float, so it only sums. Pooling that sum as a single pixel, amid
-        # a window's worth of padding, divides it exactly.
-        total = plan.scratch(views["y"].shape, dtypes.int64)
-        emit_reduce(plan, "sum", views["x"], (-3, -2), total[..., 0, 0, :])
-        sizes = geometry.rows.size, geometry.columns.size
-        rows, columns = (Axis(1, 1, size, MAX_EXTENT, after=size - 1) for size in sizes)
-        emit_pool(
-            plan, Geometry(rows, columns, count_padding=True), accumulator, views | {"x": total}
-        )
+    would_wrap = kind == "mean" and dtypes.is_integer(x.dtype) and x.dtype.itemsize == 8
+    is_whole = geometry.rows.is_whole and geometry.columns.is_whole
+    for reduces in plan.target.every(is_whole and not would_wrap, False, not would_wrap):
+        if reduces:
+            _reduce(plan, kind, views["x"], views["y"], accumulator)
+        else:
+            emit_pool(plan, geometry, accumulator, views)
+
+
+def _reduce(plan: Plan, kind: str, x: View, y: View, accumulator: accumulators.Accumulator) -> None:
+    """For a window that is the whole image. The views are channels-last."""
+    if kind == "max" or dtypes.is_float(x.dtype):
+        emit_reduce(plan, kind, x, (-3, -2), y[..., 0, 0, :])
+        return
+    # A reduction's mean is a float, so it only sums. Pooling that sum as a single pixel, amid a
+    # window's worth of padding, divides it exactly.
+    total = plan.scratch(y.shape, dtypes.int64)
+    emit_reduce(plan, "sum", x, (-3, -2), total[..., 0, 0, :])
+    rows, columns = (Axis(1, 1, size, MAX_EXTENT, after=size - 1) for size in x.shape[-3:-1])
+    emit_pool(plan, Geometry(rows, columns, count_padding=True), accumulator, {"x": total, "y": y})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from xlk import dtypes
@@ -44,7 +45,7 @@ def plan_max_gradient(plan: Plan, window: Window, layout: str) -> None:
     if mask is not None:
         views["mask"] = taps_first(mask, layout)
     else:
-        narrow = geometry.rows.kernel << geometry.tap_bits <= 256
+        narrow = geometry.rows.kernel << geometry.tap_bits <= 256 and not plan.target.general
         taps = plan.scratch(dy.shape, dtypes.uint8 if narrow else dtypes.int32)
         views["taps"] = channels_last(taps, layout)
         located = {"x": channels_last(x, layout), "taps": views["taps"]}
@@ -76,11 +77,11 @@ def _emit_gather(plan: Plan, geometry: Geometry, views: Mapping[str, View], dtyp
     images, kernel = Images(views), plan.kernel()
     if not images.leader.size:
         return
+    geometry = replace(geometry, is_general=(general := plan.target.general))
     if plan.target.schedule == "gpu":
-        _by_gpu_pixels(
-            kernel, geometry, images if images.is_interleaved else images.planar(), dtype
-        )
-    elif images.is_interleaved and images.channels > FEW_CHANNELS:
+        arranged = images if images.is_interleaved or general else images.planar()
+        _by_gpu_pixels(kernel, geometry, arranged, dtype)
+    elif general or (images.is_interleaved and images.channels > FEW_CHANNELS):
         _by_cpu_pixels(kernel, geometry, images, dtype)
     else:
         _by_rows(kernel, geometry, images.planar(), dtype)

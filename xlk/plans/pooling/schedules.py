@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from xlk import dtypes
@@ -119,9 +119,13 @@ def emit_pool(
     outputs = images.planes * images.channels * geometry.rows.outputs * geometry.columns.outputs
     if not outputs:
         return
+    geometry = replace(geometry, is_general=target.general)
+    pooling = _Pooling(plan.kernel(), geometry, accumulator, finish)
+    if target.general:
+        (pooling.by_cpu_pixels if target.schedule == "cpu" else pooling.by_gpu_pixels)(images)
+        return
     if not images.is_interleaved:
         images = images.planar()
-    pooling = _Pooling(plan.kernel(), geometry, accumulator, finish)
     if target.schedule == "gpu":
         team = TeamSchedule.choose(target, geometry, outputs, images.channels == 1)
         if team.size > 1:

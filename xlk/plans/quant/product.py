@@ -30,6 +30,7 @@ _FEW_ROWS = 32
 _REGISTER_COST, _PANEL_COST = 1, 3
 # The rows that a CPU item takes through its strip of weights: they stay in the second-level cache.
 _CHUNK_ROWS = 64
+_GENERAL_ROWS = 4  # a general plan takes the tile that suits this many
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ def emit_product(
     integer: bool,
 ) -> None:
     """out [rows, out] = epilogue(x [rows, in] @ weights.T), with x rounded to int8 if `integer`."""
-    rows, target = x.shape[0], plan.target
+    target = plan.target
+    rows = _GENERAL_ROWS if target.general else x.shape[0]
     if x.dtype == dtypes.float64 and integer:
         raise TypeError('activations="int8" computes in float32: cast the float64 x first')
     tile: CpuTile | GpuTile
@@ -158,6 +160,7 @@ def _row_hooks(
         }
     # A CPU converts scalars slowly, and would convert each one again for every strip.
     readable = x.dtype == dtypes.float32 or plan.target.schedule == "gpu"
-    if not (readable and x.strides[1] == 1 and form.positions == form.in_features):
+    is_plain = readable and x.strides[1] == 1 and form.positions == form.in_features
+    if not is_plain or plan.target.general:
         x = padded_rows(plan, x, form)
-    return {"x": kernel.input("x", x, dtypes.float32)}
+    return {"x": kernel.input("x", x, dtypes.float32, fixed=[1])}

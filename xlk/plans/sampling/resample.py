@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from xlk import dtypes
 from xlk.codegen import expression as ex
 from xlk.codegen.kernel import Epilogue, KernelBuilder
 from xlk.codegen.view import View
+from xlk.dtypes import DType
 from xlk.layout import Shape, merge_axes
 from xlk.plans.elementwise import emit_copy
 from xlk.plans.plan import Plan
@@ -33,10 +35,12 @@ class _Table:
 
     def hooks(self, kernel: KernelBuilder, name: str, at: str) -> dict[str, Any]:
         """`at` is the C name of the output's coordinate along the axis."""
+        is_looped = kernel.target.general and self.weights
         return {
             "name": name,
             "at": at,
-            "count": self.indices.shape[0] if self.is_unrolled else None,
+            "count": self.indices.shape[0] if self.is_unrolled and not is_looped else None,
+            "is_ragged": kernel.size(f"{name}_is_ragged", self.is_ragged) if is_looped else 1,
             "indices": kernel.input(f"{name}_indices", self.indices),
             "weights": self.weights and kernel.input(f"{name}_weights", self.weights),
         }
@@ -50,6 +54,8 @@ def plan_resample(plan: Plan, axes: Shape, ragged: tuple[bool, ...]) -> None:
         for i, (axis, is_ragged) in enumerate(zip(axes, ragged, strict=True))
     ]
     out = plan.output(_resized(x.shape, tables), x.dtype)
+    if plan.target.warming and x.size:
+        _warm(plan, x)
     if not tables:
         emit_copy(plan, x, out)
         return
@@ -67,6 +73,21 @@ def plan_resample(plan: Plan, axes: Shape, ragged: tuple[bool, ...]) -> None:
     _emit_pass(plan, x, out, passes[-1])
 
 
+def _warm(plan: Plan, x: View) -> None:
+    """Other sizes resize other axes, or none. So these are the passes that may come at all."""
+    real = dtypes.compute_dtype(dtypes.to_float(x.dtype))
+    indices = plan.scratch((1, x.shape[0]), dtypes.int32)
+
+    def like_x(dtype: DType) -> View:
+        return plan.scratch(x.shape, dtype)
+
+    _emit_pass(plan, x, like_x(x.dtype), [_Table(0, indices, None, False)])
+    if x.dtype != dtypes.bool_:
+        table = _Table(0, indices, plan.scratch(indices.shape, real), False)
+        for source, result in itertools.product(dict.fromkeys([x.dtype, real]), repeat=2):
+            _emit_pass(plan, like_x(source), like_x(result), [table])
+
+
 def _resized(shape: Shape, tables: list[_Table]) -> Shape:
     outputs = {table.axis: table.indices.shape[1] for table in tables}
     return tuple(outputs.get(axis, extent) for axis, extent in enumerate(shape))
@@ -75,6 +96,8 @@ def _resized(shape: Shape, tables: list[_Table]) -> Shape:
 def _passes(plan: Plan, tables: list[_Table], x: View, out: View) -> list[list[_Table]]:
     """Axes with many taps go alone, and first, as they shrink the data. The rest go in pairs."""
     tables = sorted(tables, key=lambda table: -abs(out.strides[table.axis]))
+    if plan.target.general:
+        return [[t] for t in sorted(tables, key=lambda t: out.shape[t.axis] / x.shape[t.axis])]
     *others, innermost = tables
     is_scalar = abs(out.strides[innermost.axis]) <= FEW_CHANNELS
     if is_scalar and plan.target.schedule == "cpu" and any(table.weights for table in tables):
@@ -87,12 +110,12 @@ def _passes(plan: Plan, tables: list[_Table], x: View, out: View) -> list[list[_
     return [[table] for table in tables if not table.is_unrolled] + pairs[::-1]
 
 
-def _arranged(x: View, out: View, axes: list[int]) -> tuple[View, View]:
+def _arranged(plan: Plan, x: View, out: View, axes: list[int]) -> tuple[View, View]:
     """Both as (other axes..., `axes`, channel). The channel is the innermost other axis."""
     others = sorted(set(range(x.ndim)) - set(axes), key=lambda axis: -abs(out.strides[axis]))
     rests = x.permute(others), out.permute(others)
     shape, strides = merge_axes(rests[0].shape, [rest.strides for rest in rests])
-    missing = max(0, 2 - len(shape))
+    missing = max(0, (max(2, len(others)) if plan.target.general else 2) - len(shape))
     shape = (1,) * missing + shape
 
     def arrange(view: View, rest: Shape) -> View:
@@ -106,7 +129,7 @@ def _arranged(x: View, out: View, axes: list[int]) -> tuple[View, View]:
 
 
 def _emit_pass(plan: Plan, x: View, out: View, tables: list[_Table]) -> None:
-    x, out = _arranged(x, out, [table.axis for table in tables])
+    x, out = _arranged(plan, x, out, [table.axis for table in tables])
     epilogue = None
     if x.dtype == out.dtype and not any(table.weights for table in tables):
         dtype = x.dtype

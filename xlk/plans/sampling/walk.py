@@ -5,7 +5,8 @@
 | More than 4, side by side | A vector of channels | One element |
 | Few, or each in a plane | Up to 4 channels, one by one | Up to 4 channels |
 
-Vectors along a row would need gathers, which measured slower than scalar loads.
+A general kernel takes one channel at a time. Vectors along a row would need gathers, which measured
+slower than scalar loads.
 """
 
 from __future__ import annotations
@@ -32,9 +33,10 @@ class Walk:
         *outer, columns, channels = out.shape
         on_cpu = kernel.target.schedule == "cpu"
         side_by_side = columns == 1 or abs(out.strides[-1]) < abs(out.strides[-2])
-        self.across_channels = side_by_side and channels > FEW_CHANNELS
-        lanes = kernel.target.lanes(dtype)
-        self.width = power_below(channels, lanes) if self.across_channels and on_cpu else 1
+        general, lanes = kernel.target.general, kernel.target.lanes(dtype)
+        self.across_channels = general or (side_by_side and channels > FEW_CHANNELS)
+        has_vectors = self.across_channels and on_cpu and not general
+        self.width = power_below(channels, lanes) if has_vectors else 1
         self.unrolled = 1 if self.across_channels else min(channels, FEW_CHANNELS)
         self.has_blocks = not self.across_channels and channels > FEW_CHANNELS
         self.outer = [f"outer{axis}" for axis in range(len(outer))]

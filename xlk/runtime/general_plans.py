@@ -1,0 +1,92 @@
+"""`xlk.warming()`, and the general plans that a call falls back on once it has been warmed.
+
+A call's own kernels are specialised for its sizes and strides. Warming also builds general ones,
+which take all of those as arguments. They serve where a call's own would have to be compiled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import cache
+
+from xlk import dtypes
+from xlk.dtypes import DType
+from xlk.layout import Layout
+from xlk.plans.elementwise import plan_copy
+from xlk.plans.nest import GENERAL_RANK
+from xlk.plans.plan import OperandForm, Plan, Signature
+from xlk.runtime import streams
+from xlk.runtime.device import Device
+from xlk.target import Target
+
+_warming = ContextVar("xlk_warming", default=False)
+is_warming = _warming.get
+warmed: set[Hashable] = set()  # the families of calls that may fall back
+
+
+@contextmanager
+def warming() -> Iterator[None]:
+    """Calls inside the block also build the kernels that other sizes would need.
+
+    Afterwards the same call compiles nothing for other extents, offsets, counts, sigmas or window
+    sizes. Its dtypes, ranks, channel counts and string options have to stay as they were.
+    """
+    token = _warming.set(True)
+    try:
+        with streams.giving_way():
+            yield
+    finally:
+        _warming.reset(token)
+
+
+def family(signature: Signature, device: Device) -> Hashable:
+    """Other calls than these keep compiling, although the general kernels might serve them too."""
+    operands, outs, _ = signature.arguments
+    first = next((x for x in (*operands, *outs) if isinstance(x, Layout)), None)
+    return signature.name, device, first and (first.dtype, first.ndim)
+
+
+def copy_of(layout: Layout) -> Signature:
+    return Signature("copy", plan_copy, (), ((layout,), (), ()))
+
+
+def warming_plans(signature: Signature, target: Target) -> list[Plan]:
+    """Those with every general kernel of a call. Many plans copy at some sizes and not at others,
+    so the copies are always among them."""
+    target = replace(target, general=True, warming=True)
+    operands, outs, _ = signature.arguments
+    plans = [signature.plan(target)]
+    if any(isinstance(x, Layout) and not x.size for x in operands):
+        filled = tuple(map(_filled, operands)), (), ()
+        with suppress(ValueError, IndexError):  # its parameters may only suit empty operands
+            plans.append(replace(signature, arguments=filled).plan(target))
+    ranks = {max(x.ndim, GENERAL_RANK) for x in (*operands, *outs) if isinstance(x, Layout)}
+    return plans + [_copy(dtype, rank, target) for rank in ranks for dtype in dtypes.UNSIGNED]
+
+
+def _filled(form: OperandForm) -> OperandForm:
+    if isinstance(form, Layout) and not form.size:
+        return Layout(tuple(extent or 6 for extent in form.shape), form.dtype)  # even, for YUV
+    return form
+
+
+@cache
+def _copy(dtype: DType, rank: int, target: Target) -> Plan:
+    return copy_of(Layout((1,) * rank, dtype)).plan(target)
+
+
+def ready_plan(signature: Signature, target: Target, is_built: Callable[[str], bool]) -> Plan:
+    """The call's own plan, unless only the general one has all its kernels built."""
+    own = signature.plan(target)
+    if all(is_built(launch.source) for launch in own.launches):
+        return own
+    general = signature.plan(_general(target))
+    return general if all(is_built(launch.source) for launch in general.launches) else own
+
+
+@cache
+def _general(target: Target) -> Target:
+    return replace(target, general=True)
