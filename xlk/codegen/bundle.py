@@ -13,7 +13,7 @@ _DECLARED = re.compile(
     r"|^(?:typedef\b.*|\}) (\w+);",
     re.MULTILINE,
 )
-_MACRO = re.compile(r"^\s*#\s*define\s+(?!v(?:load|store)\d)(\w+)", re.MULTILINE)
+_MACRO = re.compile(r"^\s*#\s*define\s+(?!v(?:load|store)\d|convert_)(\w+)", re.MULTILINE)
 
 
 def suffix(number: int) -> str:

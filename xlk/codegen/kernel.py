@@ -268,6 +268,8 @@ class KernelBuilder:
             if self.target.inline_math
             else []
         )
+        is_narrow = self.target.inline_math and self.target.vector_width == 8
+        conversions = re.findall(r"convert_([a-z]+(?:8|16))\(", whole) if is_narrow else []
         if float64 in used:
             self.target.check_dtype(float64)
         source = self.render(
@@ -277,6 +279,7 @@ class KernelBuilder:
             wide=self.target.schedule == "cpu" or self.target.general or largest > _MAX_INT_INDEX,
             steers="XLK_KEEP" in code,
             vector_widths=sorted(set(widths)),
+            conversions=sorted(set(conversions)),
             functions=[*functions, *self._preamble],
             arguments=self._arguments,
             storage_type=storage_type,

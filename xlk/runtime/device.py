@@ -86,6 +86,8 @@ def _describe(device: Any, *, is_cpu: bool) -> Target:
     if forced not in ("", "cpu", "gpu"):
         raise ValueError(f"XLK_SCHEDULE must be 'cpu' or 'gpu', not {forced!r}")
     width = max(device.native_vector_width_float, device.preferred_vector_width_float)
+    if pocl.mixes_instruction_sets(device):
+        width = 8
     group = min(256, device.max_work_group_size, device.max_work_item_sizes[0])
     for_cpu = forced == "cpu" or (is_cpu and not forced)
     return Target(

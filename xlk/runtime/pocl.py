@@ -36,6 +36,12 @@ def is_wheel(device: Any) -> bool:
     return is_pocl(device) and "PoCL 3.0" in device.platform.version
 
 
+def mixes_instruction_sets(device: Any) -> bool:
+    """On AMD's CPUs with AVX-512, the wheel compiles for AVX2 and links built-ins for AVX-512. It
+    then crashes on a call that passes more than 256 bits."""
+    return is_wheel(device) and "AMD" in device.vendor and device.native_vector_width_float > 8
+
+
 def check_linker(device: Any) -> None:
     """The wheel and Debian's builds run the system's `ld` at each kernel's first launch."""
     is_debian = is_pocl(device) and re.search(r"PoCL [1-6]\.\S*debian", device.platform.version)
