@@ -2,7 +2,7 @@ import re
 
 from tests.drivers.catalogue import CALLS
 from tests.drivers.planning import FAMILIES, launches
-from xlk.codegen import library
+from xlk.codegen import kernel, library, reuse
 from xlk.codegen.environment import environment
 
 # Plans do not render these, but every run of the catalogue on a driver does.
@@ -16,7 +16,9 @@ def defines_a_function_of(template, source):
 
 def test_the_catalogue_reaches_every_template(monkeypatch):
     monkeypatch.setattr(environment, "cache", {})
+    monkeypatch.setattr(reuse, "texts", {})
     library._macros.cache_clear()
+    kernel._source.cache_clear()
     source = "".join(
         launch.source
         for traits in FAMILIES.values()

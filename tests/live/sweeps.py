@@ -262,7 +262,9 @@ IMAGES = {
     "transform_color": lambda n, m: image.transform_color(frame(n, m), TILT),
     "blend": lambda n, m: [image.blend(frame(n, m), frame(n, m), x) for x in (0.5, crop(n, m))],
     "over": lambda n, m: image.over(frame(n, m, 4), frame(n, m)),
-    "chroma_key": lambda n, m: image.chroma_key(frame(n, m), (0, 255, 0), tolerance=0.2, softness=0.1),
+    "chroma_key": lambda n, m: image.chroma_key(
+        frame(n, m), (0, 255, 0), tolerance=0.2, softness=0.1
+    ),
     "lut": lambda n, m: [
         image.lut(frame(n, m), dense(256, dtype=u8)),
         image.lut(crop(n, m), dense(2 + n)),

@@ -1,6 +1,8 @@
 """After `warming()`, no size compiles. `tox -e sizes` checks the general kernels' values too."""
 
+from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -8,6 +10,8 @@ import xlk
 from tests.drivers.planning import FAMILIES
 from tests.live.sweeps import OF_OTHER_OPS, SWEEPS, WITHOUT_KERNELS, elementwise_sweeps, sizes
 from tests.support import device_with
+from xlk.codegen import reuse
+from xlk.plans.plan import Signature
 from xlk.runtime import executable, general_plans, op_cache, programs
 
 ELEMENTWISE = elementwise_sweeps()
@@ -75,6 +79,32 @@ def test_without_warming_they_do(without_a_driver):
     SWEEPS["max"](*USUAL)
     with xlk.no_compile(), pytest.raises(xlk.CompileError):
         SWEEPS["max"](3, 1)
+
+
+@pytest.mark.sizes
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("name", SWEEPS)
+def test_a_reused_text_is_the_one_that_would_be_rendered(
+    name, family, without_a_driver, monkeypatch
+):
+    plan, compared = Signature.plan, []
+
+    def described(made):
+        return [(x.source, x.grid, x.binding) for x in made.launches]
+
+    def plan_twice(signature, target):
+        for kind in (target, replace(target, general=True)):
+            reused = plan(signature, kind)
+            with mock.patch.object(reuse, "rendered", lambda render, *others: render()):
+                compared.append(described(reused) == described(plan(signature, kind)))
+        return plan(signature, target)
+
+    monkeypatch.setattr(Signature, "plan", plan_twice)
+    with xlk.use_device(device_with(**FAMILIES[family])):
+        for size in sizes(60)[::3]:
+            SWEEPS[name](*size)
+    assert compared
+    assert all(compared)
 
 
 @pytest.mark.sizes

@@ -67,6 +67,8 @@ class Arguments:
     pointers: dict[str, Pointer] = field(default_factory=dict)
     values: dict[str, Value] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)
+    # Which method of which hook has added each of those, and with what: see `reuse`.
+    requests: list[tuple[object, str, tuple[int, ...]]] = field(default_factory=list)
 
     def size(self, name: str, value: int) -> str:
         if self.sizes.setdefault(name, value) != value:

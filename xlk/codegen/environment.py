@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
 
 import jinja2
 
@@ -47,7 +46,6 @@ def user_places(source: str) -> dict[int, str]:
     return places
 
 
-@lru_cache(maxsize=256)  # the layers of a network share a few sources
 def indent(source: str) -> str:
     """Indents by bracket depth, so that templates need not mind their white space."""
     lines: list[str] = []

@@ -75,6 +75,10 @@ class Finish:
         self.has_vectors = vector is not None and not rounder
         self.operations = operations  # roughly, in instructions
 
+    def template_state(self) -> object:
+        """The kernel's preamble has the scalar function, and the vector ones follow from that."""
+        return self._scalar, self.has_vectors, self._sources, self._rounder, self.operations
+
     def __call__(self, value: str, index: Sequence[Index]) -> str:
         values = (x.load(*index) if x else f"{self._rounder}({value})" for x in self._sources)
         return f"{self._scalar}({', '.join(values)})"
@@ -100,7 +104,11 @@ class HostScalar(Source):
     def __str__(self) -> str:
         return self.load()
 
+    def template_state(self) -> object:
+        return self._value.name, self.value_dtype
+
     def load(self, *index: Index) -> str:
+        self._arguments.requests.append((self, "load", ()))
         self._arguments.values[self._value.name] = self._value
         return self._value.name
 
@@ -113,6 +121,9 @@ class Fused(Source):
 
     def __init__(self, function: str, sources: Sequence[Source], dtype: DType) -> None:
         self._function, self._sources, self.value_dtype = function, sources, dtype
+
+    def template_state(self) -> object:
+        return vars(self)
 
     def load(self, *index: Index) -> str:
         return f"{self._function}({', '.join(source.load(*index) for source in self._sources)})"
@@ -133,17 +144,20 @@ class Strided:
     @property
     def shape(self) -> Shape:
         """The extents as numbers. A template that prints one is compiled for each value."""
+        self._arguments.requests.append((self, "shape", ()))
         return self.view.shape
 
     def dim(self, axis: int) -> str:
         """The name of a run-time extent."""
-        extent = self.shape[axis]
+        extent = self.view.shape[axis]
+        self._arguments.requests.append((self, "dim", (axis,)))
         return self._arguments.size(f"xlk_n{axis % self.ndim}_{self.name}", extent)
 
     def stride(self, axis: int) -> str:
         stride, axis = self.view.strides[axis], axis % self.ndim
         if self._is_known(axis):
             return parenthesize(stride)
+        self._arguments.requests.append((self, "stride", (axis,)))
         return self._arguments.size(f"xlk_s{axis}_{self.name}", stride)
 
     def _is_known(self, axis: int) -> bool:
@@ -176,6 +190,7 @@ class Counter(Strided, Source):
     def load(self, *index: Index) -> str:
         start: Index = self.view.offset
         if self.view.offset not in range(_MAX_LITERAL) or self._arguments.general:
+            self._arguments.requests.append((None, "", ()))
             start = self._arguments.size(f"xlk_o_{self.name}", self.view.offset)
         return self.type.cast(f"{start} + " * bool(start) + self.offset(*index))
 
@@ -201,8 +216,18 @@ class Operand(Strided, Source):
     def storage(self) -> CType:
         return ctype.storage_type(self.dtype)
 
+    def template_state(self) -> object:
+        strides = self.view.strides
+        known = repr([strides[a] if self._is_known(a) else None for a in range(self.ndim)])
+        return self.name, known, self.dtype, self.value_dtype, self._writable, self._finish
+
     @property
     def _base(self) -> str:
+        return self.declare()
+
+    def declare(self) -> str:
+        """Makes the tensor an argument of the kernel, and gives the pointer's name."""
+        self._arguments.requests.append((self, "declare", ()))
         self._arguments.pointers[self.name] = Pointer(self.name, self.view, self._writable)
         return f"xlk_p_{self.name}"
 

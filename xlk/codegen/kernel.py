@@ -6,13 +6,13 @@ import math
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any
+from functools import cache, lru_cache, partial
+from typing import Any, NamedTuple
 
 from xlk.codegen import expression as ex
-from xlk.codegen import library, usertext, vectors
+from xlk.codegen import library, reuse, usertext, vectors
 from xlk.codegen.arguments import Arguments, Binding, Value
-from xlk.codegen.ctype import storage_type
+from xlk.codegen.ctype import CType, storage_type
 from xlk.codegen.environment import environment, indent
 from xlk.codegen.hooks import (
     Counter,
@@ -160,6 +160,7 @@ class KernelBuilder:
 
     def size(self, name: str, value: int) -> str:
         """A run-time integer, as a C constant called `name`."""
+        self._arguments.requests.append((None, "", ()))  # a text that asks for this is not reused
         return self._arguments.size(name, value)
 
     def define(self, code: str) -> None:
@@ -189,9 +190,16 @@ class KernelBuilder:
             self.define(caller())
             return ""
 
-        return environment.get_template(template).render(
-            target=self.target, preamble=preamble, **parameters
-        )
+        def render() -> str:
+            given = {"target": self.target, "preamble": preamble, **parameters}
+            return environment.get_template(template).render(given)
+
+        inputs = template, self.target, parameters
+        return reuse.rendered(render, inputs, self._arguments, self._preamble)
+
+    def template_state(self) -> object:
+        """All that it shows a template, its target and preamble, is in every key of `reuse`."""
+        return None
 
     def launch_items(self, body: str, items: int) -> None:
         """The CPU way: runs `body` once for each `item` below `items`, spread over the cores.
@@ -257,33 +265,64 @@ class KernelBuilder:
     def _program(self, body: str, grid: Shape, local: Shape) -> str:
         reach = [max(view.size, *map(abs, view.layout.span)) for view in self._views]
         largest = max(*reach, *grid, *map(abs, self._arguments.sizes.values()), 0)
-        code = "\n".join([*self._preamble, body])
-        functions = library.definitions(code, self.target)
-        used = [p.view.dtype for p in self._arguments.pointers.values()]
-        used += [value.dtype for value in self._arguments.values.values()]
-        whole = "\n".join([code, *functions])
-        mentioned = "double" in whole and re.search(r"\bdouble\d*\b", whole)
-        widths = (
-            re.findall(r"v(?<!\wv)(?:load|store)(4|8|16)\(", whole)
-            if self.target.inline_math
-            else []
+        arguments, target = self._arguments, self.target
+        pointers = tuple(
+            _Parameter(name, storage_type(x.view.dtype), x.writable, arguments.is_unique(x))
+            for name, x in arguments.pointers.items()
         )
-        is_narrow = self.target.inline_math and self.target.vector_width == 8
-        conversions = re.findall(r"convert_([a-z]+(?:8|16))\(", whole) if is_narrow else []
-        if float64 in used:
-            self.target.check_dtype(float64)
-        source = self.render(
-            "program.cl.j2",
+        used = [x.view.dtype for x in arguments.pointers.values()]
+        if has_doubles := float64 in used + [x.dtype for x in arguments.values.values()]:
+            target.check_dtype(float64)
+        frame = _Frame(
             name=self.name,
-            fp64=self.target.fp64 and (float64 in used or mentioned),
-            wide=self.target.schedule == "cpu" or self.target.general or largest > _MAX_INT_INDEX,
-            steers="XLK_KEEP" in code,
-            vector_widths=sorted(set(widths)),
-            conversions=sorted(set(conversions)),
-            functions=[*functions, *self._preamble],
-            arguments=self._arguments,
-            storage_type=storage_type,
+            pointers=pointers,
+            fields=tuple(Value(x.name, 0, x.dtype) for x in arguments.fields),
+            sizes=tuple(arguments.sizes),
+            spills=arguments.spills,
             local=(*local, 1, 1)[:3],
-            body=body,
+            wide=target.schedule == "cpu" or target.general or largest > _MAX_INT_INDEX,
         )
-        return indent(source)
+        return _source(frame, tuple(self._preamble), body, target, has_doubles)
+
+
+class _Parameter(NamedTuple):
+    name: str
+    type: CType
+    writable: bool
+    is_unique: bool
+
+
+class _Frame(NamedTuple):
+    """What program.cl.j2 writes around a body."""
+
+    name: str
+    pointers: tuple[_Parameter, ...]
+    fields: tuple[Value, ...]
+    sizes: tuple[str, ...]
+    spills: bool
+    local: Shape
+    wide: bool
+
+
+@lru_cache(maxsize=1024)
+def _source(
+    frame: _Frame, preamble: tuple[str, ...], body: str, target: Target, has_doubles: bool
+) -> str:
+    code = "\n".join([*preamble, body])
+    functions = library.definitions(code, target)
+    whole = "\n".join([code, *functions])
+    has_doubles = has_doubles or ("double" in whole and bool(re.search(r"\bdouble\d*\b", whole)))
+    widths = re.findall(r"v(?<!\wv)(?:load|store)(4|8|16)\(", whole) if target.inline_math else []
+    is_narrow = target.inline_math and target.vector_width == 8
+    conversions = re.findall(r"convert_([a-z]+(?:8|16))\(", whole) if is_narrow else []
+    source = environment.get_template("program.cl.j2").render(
+        frame._asdict(),
+        target=target,
+        fp64=target.fp64 and has_doubles,
+        steers="XLK_KEEP" in code,
+        vector_widths=sorted(set(widths)),
+        conversions=sorted(set(conversions)),
+        functions=[*functions, *preamble],
+        body=body,
+    )
+    return indent(source)

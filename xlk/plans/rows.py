@@ -166,6 +166,9 @@ class Along:
     channels: int = 1  # interleaved rows that the item walks together
     name = "along"
 
+    def template_state(self) -> object:
+        return self.width, self.unroll, self.channels
+
     def launch(self, kernel: KernelBuilder, body: str, rows: Rows) -> None:
         kernel.launch_items(body, rows.count // self.channels * _parts(kernel, rows, self.chunk))
 
@@ -181,6 +184,9 @@ class Across:
     depth: int  # elements that are taken from one vector of rows before going on to the next
     capacity: int  # no tile has more vectors
     name = "across"
+
+    def template_state(self) -> object:
+        return self.width, self.unroll, self.capacity
 
     def launch(self, kernel: KernelBuilder, body: str, rows: Rows) -> None:
         tiles = ceil_div(rows.columns, self.tile)
@@ -202,6 +208,9 @@ class Teams:
     dense: bool
     name = "gpu"
     width = 1
+
+    def template_state(self) -> object:
+        return self.group, self.dense
 
     def launch(self, kernel: KernelBuilder, body: str, rows: Rows) -> None:
         kernel.size("team", self.team)

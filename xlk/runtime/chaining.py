@@ -10,6 +10,7 @@ import itertools
 import platform
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from xlk.codegen import chain as source
@@ -36,7 +37,10 @@ def chained(
 ) -> list[Launch | Chain]:
     """`constants` are a replay's. An eager call is chained only where that spares it a
     CompileError: its kernels may have been built for a replay."""
-    if not is_possible(device) or (constants is None and programs.may_compile()):
+    is_built = partial(programs.is_loaded, device)
+    if constants is None and (programs.may_compile() or all(is_built(x.source) for x in launches)):
+        return list(launches)
+    if not is_possible(device):
         return list(launches)
     constants = _keepable(launches, constants or {})
     result: list[Launch | Chain] = []

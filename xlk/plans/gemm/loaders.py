@@ -99,6 +99,9 @@ class StridedLoader(Loader):
         self.streams = operand.is_unit(-2 if along_k else -1)
         self.bursts = False  # whether to prefetch between tiles, in place of streaming
 
+    def template_state(self) -> object:
+        return vars(self)
+
     def prefetch(self, batch: Sequence[Index], k: str, depth: str, j: str, width: int) -> str:
         """Only across k: along it, the hardware follows each column by itself."""
         if self.along_k or not self.bursts:
@@ -150,6 +153,9 @@ class PackedLoader(StridedLoader):
 
     def __init__(self, operand: Operand) -> None:
         super().__init__(operand, along_k=False)
+
+    def template_state(self) -> object:
+        return vars(self)
 
     def vload(
         self, width: int, batch: Sequence[Index], k: Index, j: Index, count: Index | None = None

@@ -164,6 +164,9 @@ class ProductKernel:
             self.out = kernel.output("out", product.out, product.dtype, epilogue=product.epilogue)
             self.at = self.batch
 
+    def template_state(self) -> object:
+        return self.parts > 1, self.type, self.paired, self.batch, self.extents, self.out, self.at
+
     @property
     def jobs(self) -> int:
         """How many matrices of sums there are to compute."""

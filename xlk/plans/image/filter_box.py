@@ -111,6 +111,7 @@ def _sweep(plan: Plan, stencil: Stencil, image: View, x: View, y: View, *, acros
         y=kernel.output("y", y, fixed=dense),
         ends=kernel.output("ends", ends, fixed=[-1]),
         lanes=lanes,
+        elements=channels,
         across=across,
         channels=image.shape[2],
         constants=constants(kernel, stencil.border, image.dtype),

@@ -42,7 +42,8 @@ def _sum(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
         _pass(plan, stencil, x, padded, y, weights=stencil.dense)
         return
     filtered = _planes(plan, 1, x.shape[0], y.shape[1], dtypes.float32)
-    across, down = (_as_tensor(plan, weights) for weights in (stencil.across, stencil.down))
+    across = _as_tensor(plan, stencil.across)
+    down = across if stencil.down == stencil.across else _as_tensor(plan, stencil.down)
     _pass(plan, stencil, x, padded, filtered[0, :, : y.shape[1]], weights=across[None])
     _pass(plan, stencil, x, filtered, y, weights=down[:, None])
 
