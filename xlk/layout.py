@@ -56,12 +56,19 @@ class Layout:
         self.shape, self.strides, self.dtype = shape, strides, dtype
         self.ndim, self.size = len(shape), math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
-        axes = zip(shape, strides, contiguous_strides(shape), strict=True)
-        walked = [axis for axis in axes if axis[0] > 1] if self.size else []
-        self.is_contiguous = all(stride == dense for _, stride, dense in walked)
-        self.is_broadcast = any(stride == 0 for _, stride, _ in walked)
-        reach = [(extent - 1) * stride for extent, stride, _ in walked]
-        self.span = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0)
+        self.is_contiguous, self.is_broadcast = True, False
+        low = high = 0
+        dense = 1
+        for extent, stride in zip(shape[::-1], strides[::-1], strict=True) if self.size else ():
+            if extent > 1:
+                self.is_contiguous &= stride == dense
+                self.is_broadcast |= stride == 0
+                dense *= extent
+                if stride < 0:
+                    low += (extent - 1) * stride
+                else:
+                    high += (extent - 1) * stride
+        self.span = low, high
         return _interned.setdefault((shape, strides, dtype), self)
 
     def __repr__(self) -> str:
@@ -70,8 +77,8 @@ class Layout:
     def permute(self, axes: Iterable[int]) -> Layout:
         """Keeps `axes`, in that order. An axis left out is fixed at its first index."""
         axes = tuple(axes)
-        shape = tuple(self.shape[axis] for axis in axes)
-        return Layout(shape, self.dtype, tuple(self.strides[axis] for axis in axes))
+        shape, strides = (tuple(map(x.__getitem__, axes)) for x in (self.shape, self.strides))
+        return Layout(shape, self.dtype, strides)
 
     def broadcast_to(self, shape: Shape) -> Layout:
         if shape == self.shape:

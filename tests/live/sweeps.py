@@ -148,9 +148,9 @@ ARRAYS = {
     "full": lambda n, m: xlk.full((n, m), 2.5),
     "full_like": lambda n, m: xlk.full_like(crop(n, m), 2.5),
     "meshgrid": lambda n, m: xlk.meshgrid(dense(n), dense(m)),
-    **{name: lambda n, m, f=getattr(xlk, name): f((n, m)) for name in ("ones", "zeros")},
+    **{name: lambda n, m, name=name: getattr(xlk, name)((n, m)) for name in ("ones", "zeros")},
     **{
-        name: lambda n, m, f=getattr(xlk, name): f(crop(n, m))
+        name: lambda n, m, name=name: getattr(xlk, name)(crop(n, m))
         for name in ("ones_like", "zeros_like", "tril", "triu", "diff")
     },
     "random.normal": lambda n, m: xlk.random.normal((n, m), seed=1),

@@ -33,6 +33,8 @@ from xlk.target import Target
 # PoCL hands work-groups to its threads in runs of up to 32 per thread, and gives the first thread
 # more than half of a short list. With this many groups the runs are short enough to balance.
 _GROUPS_PER_CORE = 256
+# Those take some microseconds to get through, which tells in a launch of up to this cost.
+_SMALL_COST, _FEW_GROUPS = 2**18, 16
 # PoCL compiles a kernel again, unseen, when a grid reaches this size.
 SMALL_GRID = 65535
 # Room for a 32-bit index to run past the end of a tensor by a tile or a grid.
@@ -80,6 +82,10 @@ class KernelBuilder:
     def unbounded(self) -> bool:
         """Whether the user's code in the kernel may loop."""
         return any(text.may_loop for text in self._texts)
+
+    @property
+    def _cost(self) -> float:
+        return math.inf if self.unbounded else sum(view.size for view in self._views)
 
     def input(
         self,
@@ -208,7 +214,8 @@ class KernelBuilder:
         driver has nothing to specialise for.
         """
         if items:
-            groups = min(_GROUPS_PER_CORE * self.target.compute_units, SMALL_GRID - 1)
+            each = _GROUPS_PER_CORE if self._cost > _SMALL_COST else _FEW_GROUPS
+            groups = min(each * self.target.compute_units, SMALL_GRID - 1)
             self.size("xlk_items", items)
             self.launch(self.render("items.cl.j2", body=body), (groups if items > 1 else 1,), (1,))
 
@@ -227,12 +234,13 @@ class KernelBuilder:
     def launch(self, body: str, grid: Shape, local: Shape) -> None:
         if 0 in grid:
             return
-        cost = math.inf if self.unbounded else sum(view.size for view in self._views)
         source = self._program(body, grid, local)
         binding = self._arguments.binding()
         explain = partial(usertext.explain, self._texts, source) if self._texts else None
         items = self._arguments.sizes.get("xlk_items", 0)
-        self._launches.append(Launch(self.name, source, grid, local, binding, cost, explain, items))
+        self._launches.append(
+            Launch(self.name, source, grid, local, binding, self._cost, explain, items)
+        )
 
     def _finish(self, name: str, view: View, dtype: DType, epilogue: Epilogue) -> Finish:
         expression = ex.cast(epilogue.expression, view.dtype)

@@ -83,7 +83,7 @@ def _key(x: Any, found: dict[int, tuple[int, Any]]) -> Hashable:
     if kind is dict:
         return kind, *x, *[item if type(item) is str else _key(item, found) for item in x.values()]
     if isinstance(x, np.dtype):
-        return x.name, kind
+        return (kind,)  # each dtype has a class of its own
     if id(x) in found:
         return found[id(x)][0]
     found[id(x)] = len(found), x

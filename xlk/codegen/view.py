@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from xlk.codegen.expression import Arg
@@ -55,23 +55,25 @@ class View:
         """This operand as leaf number `index` of an expression."""
         return Arg(index, self.dtype, self.scalar if self.scalar and self.scalar.weak else None)
 
+    def _walked(self, layout: Layout, further: int = 0) -> View:
+        return View(self.slot, layout, self.offset + further, self.scalar)
+
     def restride(self, shape: Shape, strides: Shape) -> View:
-        return replace(self, layout=Layout(shape, self.dtype, strides))
+        return self._walked(Layout(shape, self.layout.dtype, strides))
 
     def permute(self, axes: Iterable[int]) -> View:
-        return replace(self, layout=self.layout.permute(axes))
+        return self._walked(self.layout.permute(axes))
 
     def broadcast_to(self, shape: Shape) -> View:
-        return replace(self, layout=self.layout.broadcast_to(shape))
+        return self._walked(self.layout.broadcast_to(shape))
 
     def reshape(self, shape: Shape) -> View | None:
         layout = self.layout.reshape(shape)
-        return None if layout is None else replace(self, layout=layout)
+        return None if layout is None else self._walked(layout)
 
     def as_bits(self) -> View:
         """The same memory as unsigned integers, so that one kernel moves all dtypes of a size."""
-        return replace(self, layout=Layout(self.shape, bits_dtype(self.dtype), self.strides))
+        return self._walked(Layout(self.shape, bits_dtype(self.dtype), self.strides))
 
     def __getitem__(self, key: Any) -> View:
-        layout, offset = self.layout.index(key)
-        return replace(self, layout=layout, offset=self.offset + offset)
+        return self._walked(*self.layout.index(key))

@@ -21,7 +21,7 @@ from xlk.layout import Shape, ceil_div, normalize_axes
 from xlk.plans.elementwise import emit_constant, warm_constant
 from xlk.plans.plan import Plan
 from xlk.plans.reducers import Reducer, Steps, make_reducer, result_dtype
-from xlk.plans.rows import SHORT_ROW, Along, Rows, Unrolled, choose_schedule, spread
+from xlk.plans.rows import SHORT_ROW, Along, Rows, Schedule, Unrolled, choose_schedule, spread
 
 # The result for a row without elements. The kinds that are missing here have none.
 _OF_NOTHING = {
@@ -83,7 +83,7 @@ class _Pass:
     merges: bool = False
 
     def emit(self, inputs: Sequence[View], axes: Shape, out: View) -> None:
-        plan, reducer, target = self.plan, self.reducer, self.plan.target
+        reducer, target = self.reducer, self.plan.target
         out = spread(out, axes, inputs[0].shape)
         rows = Rows(target, [*inputs, out], axes, ordered="position" in reducer.state)
         if rows.are_short and not self.merges:
@@ -100,8 +100,13 @@ class _Pass:
         if self.merges and isinstance(schedule, Along) and channels == 1:
             schedule = replace(schedule, width=1, unroll=1)  # few states: one program serves all
         parts = ceil_div(rows.length, schedule.chunk)
-        split = not self.merges if target.general else parts > 1  # a general plan has two passes
-        out = rows.per_row(out)
+        for split in target.every(parts > 1, False, not self.merges):
+            self._emit_parts(rows, schedule, views, rows.per_row(out), split=split)
+
+    def _emit_parts(
+        self, rows: Rows, schedule: Schedule, views: Sequence[View], out: View, *, split: bool
+    ) -> None:
+        plan, reducer, parts = self.plan, self.reducer, ceil_div(rows.length, schedule.chunk)
         states = [rows.scratch(plan, parts, t.dtype) for t in reducer.state.values() if split]
 
         kernel = plan.kernel(f"{plan.name}_merge" if self.merges else None)

@@ -55,7 +55,7 @@ class Rows:
             slice(None, None, -1 if stride < 0 and axis in free else 1)
             for axis, stride in enumerate(leader.strides)
         )
-        turned = [view[forward] for view in views]
+        turned = [view[forward] for view in views] if min(leader.strides, default=0) < 0 else views
         self.kept, kept_strides = _merge(turned, _by_memory(leader, others))
         self.row, row_strides = _merge(
             turned, sorted(axes) if ordered else _by_memory(leader, axes)
@@ -114,8 +114,8 @@ def _by_memory(view: View, axes: Sequence[int]) -> list[int]:
 
 
 def _merge(views: Sequence[View], axes: Sequence[int]) -> tuple[Shape, list[Shape]]:
-    permuted = [view.permute(axes) for view in views]
-    shape, strides = merge_axes(permuted[0].shape, [view.strides for view in permuted])
+    extents = tuple(views[0].shape[axis] for axis in axes)
+    shape, strides = merge_axes(extents, [tuple(x.strides[axis] for axis in axes) for x in views])
     return (shape, strides) if shape else ((1,), [(0,)] * len(views))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import Any
 
 from xlk import dtypes
@@ -51,8 +50,9 @@ class _Axis:
     @property
     def shortfall(self) -> int:
         """How far OpenCV's double for `inputs / outputs` is below it, as a share of 2^-54."""
-        ratio = Fraction(1 / (self.outputs / self.inputs)) * self.outputs / self.inputs
-        return max(0, math.floor((1 - ratio) * 2 ** (54 + _SHORTFALL_BITS)))
+        top, bottom = (1 / (self.outputs / self.inputs)).as_integer_ratio()
+        whole = bottom * self.inputs
+        return max(0, (whole - top * self.outputs << 54 + _SHORTFALL_BITS) // whole)
 
 
 def plan_resize(plan: Plan, height: int, width: int, interpolation: str) -> None:
