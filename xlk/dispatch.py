@@ -140,10 +140,12 @@ def copy(x: Tensor, out: Tensor | None = None) -> Tensor:
 
 def warm_copies(*tensors: Tensor) -> None:
     """For a call that copies a tensor at some sizes only, such as those that leave it strided."""
-    if is_warming():
-        for x in tensors:
-            signature = general_plans.copy_of(x._layout)
-            op_cache.warm([signature, replace(signature, name="assign")], x._device)
+    if not is_warming() or tracer():
+        return
+    for x in tensors:
+        signatures = [replace(general_plans.copy_of(x._layout), name=n) for n in ("copy", "assign")]
+        if any(general_plans.family(s, x._device) not in general_plans.warmed for s in signatures):
+            op_cache.warm(signatures, x._device)
 
 
 def assign(destination: Tensor, value: TensorLike) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 from xlk.dtypes import DType, compute_dtype, float64
@@ -28,7 +28,7 @@ class Target:
     general: bool = False
     # A warming plan is a general one that is built and never run. It also has the kernels that only
     # other sizes need, so its launches may be of any size and in any order.
-    warming: bool = False
+    warming: bool = field(default=False, compare=False)  # as the kernels are the same
 
     @property
     def inline_math(self) -> bool:

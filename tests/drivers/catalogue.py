@@ -4,12 +4,17 @@ A call in `CALLS` is small enough to simulate, and its extents end in the middle
 `MODEL_CALLS` has the sizes of a real network, and is only ever planned.
 """
 
+from dataclasses import replace
+from unittest import mock
+
 import numpy as np
 
 import xlk
 from tests.support import sample
 from xlk import dispatch, image, nn
 from xlk.plans.gemm import bytes as byte_product
+from xlk.plans.plan import Signature
+from xlk.runtime import op_cache
 
 attention = nn.scaled_dot_product_attention
 SHEAR = np.array([[0.9, 0.2, -1.3], [-0.1, 1.1, 2.2]], np.float32)
@@ -195,8 +200,29 @@ FUSED = {
     ),
 }
 
+
+def in_general(call):
+    """The call on the kernels that serve every size."""
+
+    def general():
+        plan = Signature.plan
+        with (
+            mock.patch.object(Signature, "plan", lambda x, to: plan(x, replace(to, general=True))),
+            mock.patch.dict(op_cache.entries, clear=True),
+        ):
+            return call()
+
+    return general
+
+
 CALLS = MAPS | ROWS | POOLING | PRODUCTS | QUANTIZED | CONVOLUTION | SAMPLING
 CALLS |= ATTENTION | IMAGES | FUSED
+CALLS |= {
+    f"general/{name}": in_general(CALLS[name])
+    for name in """map/broadcast any_wise gather sum/split softmax/across scan/across pool/rows
+    matmul/tiles matmul/layer quant/row conv/nchw conv/depthwise/nhwc conv/transposed
+    interpolate/antialias attention/decode blur/bytes box/sweeps erode resize/linear""".split()
+}
 
 
 def _product(m, k, n, dtype=xlk.float32):

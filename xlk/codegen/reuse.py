@@ -72,7 +72,7 @@ def rendered(
 
 def _key(x: Any, found: dict[int, tuple[int, Any]]) -> Hashable:
     """`found` numbers the objects, by their ids, in the order in which they are met."""
-    kind = type(x)
+    kind: Any = type(x)
     if kind in _ATOMS:
         atom: Hashable = x
         return atom

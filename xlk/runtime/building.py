@@ -14,8 +14,8 @@ hand over a binary. No launch of the process runs meanwhile. So `helpers` take o
 from __future__ import annotations
 
 import itertools
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -110,13 +110,22 @@ def _from_helpers(device: Device, jobs: Sequence[Job]) -> list[bytes | None]:
                     return binary
         return None
 
-    if count == 1:
-        return list(map(binary_of, jobs))
-    threads = ThreadPoolExecutor(count, "xlk-build")
-    try:
-        return list(threads.map(binary_of, jobs))
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
+    binaries: list[bytes | None] = [None] * len(jobs)
+    waiting = iter(range(len(jobs)))
+
+    def work() -> None:
+        for number in waiting:
+            binaries[number] = binary_of(jobs[number])
+
+    # Daemons, unlike an executor's threads, so that the program's exit does not wait for them.
+    others = [threading.Thread(target=work, daemon=True) for _ in range(count - 1)]
+    for thread in others:
+        with suppress(RuntimeError):  # at exit, no thread may start
+            thread.start()
+    work()
+    for thread in filter(threading.Thread.is_alive, others):
+        thread.join()
+    return binaries
 
 
 def _build_here(device: Device, job: Job) -> Any:

@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import cache
 
 from xlk import dtypes
+from xlk.codegen.environment import environment
 from xlk.dtypes import DType
 from xlk.layout import Layout
 from xlk.plans.elementwise import plan_copy
@@ -56,6 +57,7 @@ def copy_of(layout: Layout) -> Signature:
 def warming_plans(signature: Signature, target: Target) -> list[Plan]:
     """Those with every general kernel of a call. Many plans copy at some sizes and not at others,
     so the copies are always among them."""
+    _load_templates()
     target = replace(target, general=True, warming=True)
     operands, outs, _ = signature.arguments
     plans = [signature.plan(target)]
@@ -65,6 +67,13 @@ def warming_plans(signature: Signature, target: Target) -> list[Plan]:
             plans.append(replace(signature, arguments=filled).plan(target))
     ranks = {max(x.ndim, GENERAL_RANK) for x in (*operands, *outs) if isinstance(x, Layout)}
     return plans + [_copy(dtype, rank, target) for rank in ranks for dtype in dtypes.UNSIGNED]
+
+
+@cache
+def _load_templates() -> None:
+    """Other sizes are planned with other templates, which Jinja would compile in mid-stream."""
+    for name in environment.list_templates():
+        environment.get_template(name)
 
 
 def _filled(form: OperandForm) -> OperandForm:
