@@ -58,7 +58,9 @@ def layer(kind, device):
         "Conv2d": lambda: nn.Conv2d(weight, sample(12), 2, 1, activation="relu", layout="NHWC"),
         "depthwise": lambda: nn.Conv2d(weight[:5, :1], padding=1, groups=5, layout="NHWC"),
         "Linear": lambda: nn.Linear(sample((40, 64)), sample(40), activation="gelu"),
-        "MLP": lambda: nn.MLP(layer("Linear", device), nn.Linear(sample((64, 40)))),
+        "MLP": lambda: nn.MLP(
+            layer("Linear", device), nn.Linear(sample((64, 40))), activation="relu"
+        ),
         "QLinear": lambda: nn.QLinear(layer("quantized", device), sample(40)),
         "quantized": lambda: xlk.quantize(sample((40, 64)), 4, group_size=32),
     }
@@ -73,6 +75,13 @@ def assign(n, m):
     crop(n, m)[...] = np.zeros((n, m), f32)
     crop(n, m)[...] = 1.5
     dense(some(n), m)[indices(m)] = dense(m)
+
+
+def in_place(n, m):
+    """The operands overlap, are the same or are apart, by the size."""
+    x = dense(2 * LARGEST, 4)
+    x[m : m + n] -= x[:n]
+    x[:n] -= x[:n][::-1]
 
 
 def own_template(n, m, text='{{ y.store("i", "j", value=x.load("i", "j") ~ " * 2") }};'):
@@ -128,6 +137,7 @@ TILT = np.array([[1.0, 0.1, -1.3], [0.05, 0.9, 2.2], [0.002, -0.003, 1.0]], f32)
 
 ARRAYS = {
     "add": lambda n, m: [crop(n, m) + dense(n, 1), dense(n, m).T + dense(n), dense(n, 4) + 2.0],
+    "subtract": in_place,
     "multiply": lambda n, m: xlk.multiply(x := crop(n, m), dense(m) * 0 + 1, out=x),
     "any_wise": lambda n, m: xlk.any_wise("O = I0 * I1 + o0", frame(n, m), dense(n, m, 1)),
     "kernel": own_template,
@@ -201,7 +211,7 @@ LAYERS = {
     ),
     "Conv2d": lambda n, m: [through(x, planes(n, m, "NHWC")) for x in ("Conv2d", "depthwise")],
     **{
-        name: lambda n, m, name=name: through(name, frame(n, m % 4, 1, f32).repeat(64, axis=2))
+        name: lambda n, m, name=name: through(name, frame(n, m % 5, 1, f32).repeat(64, axis=2))
         for name in ("Linear", "MLP", "QLinear")
     },
     "linear": lambda n, m: nn.linear(crop(n, m), dense(some(n % 70), m), dense(some(n % 70))),

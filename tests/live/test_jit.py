@@ -1,5 +1,7 @@
 """Jitted functions and models under `warming()`, with sliders, and warmed beside a stream."""
 
+import select
+import socket
 import sys
 import threading
 from types import SimpleNamespace
@@ -12,7 +14,7 @@ import xlk
 from tests.models.tflite_files import File
 from tests.support import assert_same, counting, sample, traces
 from xlk import image, nn
-from xlk.runtime import general_plans, op_cache
+from xlk.runtime import general_plans, op_cache, programs
 
 FRAME = sample((40, 56, 3), np.uint8)
 
@@ -174,41 +176,67 @@ def test_a_background_warm_up_may_compile_and_reports_errors():
 
 
 def test_frames_do_not_wait_for_a_trace_that_reads_their_settings():
-    settings, inside, go_on = SimpleNamespace(gain=2.0), threading.Event(), threading.Event()
-    running, x = xlk.jit(lambda x: x * settings.gain), xlk.ones(9)
+    settings, x = SimpleNamespace(gain=2.0), xlk.ones(9)
+    running, (ours, theirs) = xlk.jit(lambda x: x * settings.gain), socket.socketpair()
 
     def slow(x):
-        inside.set()
-        go_on.wait(60)
+        theirs.send(b"inside")
+        select.select([theirs], [], [], 60)
         return x + settings.gain
 
-    running(x)
+    scaled = xlk.jit(lambda x, gain: x * gain)
+    running(x), scaled(x, settings.gain)
     warming = xlk.jit(slow).warmup_async(x)
-    assert inside.wait(60)
-    try:
-        assert type(settings.gain) is not float
-        with xlk.no_compile(retrace=False):
-            assert running(x).tolist() == [2] * 9
-    finally:
-        go_on.set()
-    warming.result(60)
+    with ours, theirs:
+        ours.recv(6)
+        try:
+            assert type(settings.gain) is not float
+            with xlk.no_compile(retrace=False):
+                assert running(x).tolist() == scaled(x, settings.gain).tolist() == [2] * 9
+        finally:
+            ours.send(b"go on")
+        warming.result(60)
 
 
-def test_warming_a_running_method_for_another_size_loses_no_frame():
-    class Counter:
-        total = None
+def test_warming_an_effect_that_shares_the_running_ones_state_loses_no_frame():
+    state, x = SimpleNamespace(total=xlk.zeros(9), frames=0), xlk.ones(9)
 
-        @xlk.jit
-        def step(self, x):
-            self.total = xlk.sum(x) + (0 if self.total is None else self.total)
+    @xlk.jit
+    def running(x):
+        state.total, state.frames = state.total + x, state.frames + 1
 
-    counter, x, frames = Counter(), xlk.ones(64), 0
-    for _ in range(3):
-        counter.step(x)
-    for size in (70, 80, 90):
-        warming = counter.step.warmup_async(xlk.ones(size))
-        while not warming.done():
-            counter.step(x)
+    def new(x):
+        state.total, state.frames = state.total * 0.5, state.frames + 100
+        for _ in range(30):
+            x = x[::-1] + state.total
+        return x
+
+    reader, frames = xlk.jit(lambda x: state.total + x), 0
+    for _ in range(5):
+        warming = xlk.jit(new).warmup_async(x)
+        while not warming.done() or frames < 3:
+            running(x)
             frames += 1
+            assert reader(x)[0].item() == frames + 1
         warming.result()
-    assert counter.total.item() == 64 * (3 + frames)
+    assert (state.total[0].item(), state.frames) == (frames, frames)
+
+
+def test_a_new_size_does_not_wait_for_a_background_build_of_the_same_function(monkeypatch):
+    step, x = xlk.jit(lambda x: x + 2718), xlk.ones(99)
+    other = xlk.ones((5, 7, 9), xlk.int16)[:, ::2, ::-3].T
+    step(x)
+    building, go_on, build = threading.Event(), threading.Event(), programs._compile
+
+    def slow(*job):
+        building.set()
+        assert go_on.wait(20)
+        return build(*job)
+
+    monkeypatch.setattr(programs, "_compile", slow)
+    warming = step.warmup_async(other)
+    assert building.wait(60)
+    with xlk.no_compile():
+        assert step(x[:50])[0].item() == 2719
+    go_on.set()
+    warming.result(60)

@@ -64,6 +64,7 @@ class Arguments:
     """Collects what a template uses while it is rendered."""
 
     general: bool = False  # as for a `Target`
+    may_overlap: bool = False
     pointers: dict[str, Pointer] = field(default_factory=dict)
     values: dict[str, Value] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)
@@ -88,7 +89,7 @@ class Arguments:
     def is_unique(self, pointer: Pointer) -> bool:
         """Whether `restrict` holds: no other pointer has this slot, unless all only read it."""
         sharing = [p for p in self.pointers.values() if p.view.slot == pointer.view.slot]
-        return len(sharing) == 1 or not any(p.writable for p in sharing)
+        return not self.may_overlap and (len(sharing) == 1 or not any(p.writable for p in sharing))
 
     def binding(self) -> Binding:
         fields = self.fields

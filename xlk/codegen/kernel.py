@@ -164,6 +164,10 @@ class KernelBuilder:
         """Widens `xlk_index` for a view that is addressed without a hook of its own."""
         self._views.append(view)
 
+    def allow_overlap(self) -> None:
+        """Declares no pointer `restrict`."""
+        self._arguments.may_overlap = True
+
     def size(self, name: str, value: int) -> str:
         """A run-time integer, as a C constant called `name`."""
         self._arguments.requests.append((None, "", ()))  # a text that asks for this is not reused

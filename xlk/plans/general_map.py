@@ -46,6 +46,7 @@ class GeneralMap:
 
     def __init__(self, kernel: KernelBuilder, work: Map) -> None:
         self._kernel, self._work = kernel, work
+        kernel.allow_overlap()  # at some offsets an input may be the very output
         targets = [view for view, _ in work.stores]
         self._nest = Nest(kernel, [*targets, *work.loads])
         self._bases: dict[tuple[int, DType], Operand] = {}

@@ -41,7 +41,7 @@ def emit(
     """
     if not (math.prod(work.shape) or plan.target.warming):
         return
-    if in_place:
+    if in_place and not plan.target.general:  # a general map allows for that in any case
         slots = {slot: plan.outs[number].slot for slot, number in in_place.items()}
         loads = (replace(view, slot=slots.get(view.slot, view.slot)) for view in work.loads)
         work = replace(work, loads=tuple(loads))

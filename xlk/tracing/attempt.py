@@ -11,7 +11,7 @@ from xlk import interception, trees
 from xlk.layout import Layout
 from xlk.runtime.device import Device
 from xlk.tensor import Tensor
-from xlk.tracing import ownership
+from xlk.tracing import claims, ownership
 from xlk.tracing.argument_stand_ins import stand_ins
 from xlk.tracing.code_reads import APPEND
 from xlk.tracing.follower import Follower
@@ -39,7 +39,9 @@ class Recording:
     written_back: dict[int, Any]
     storages: weakref.WeakSet[TracedStorage]
     result_layouts: list[Layout]
-    has_effects: bool  # on the state
+    # Of the state: the objects that it stores into, and the objects and keys that it reads.
+    stored: frozenset[int]
+    read: list[tuple[int, Any]]
     single_use: str | None  # why it stands for this call alone, if it does
     strays: list[TracedStorage] = field(default_factory=list)
     caches: dict[Any, int] = field(default_factory=dict)  # that may hold the strays
@@ -67,6 +69,7 @@ class Attempt:
                 outcome.add_array_write(array)
         finally:
             self._take_back()
+            claims.taken_back()
         for change in self.changes:
             outcome.add_change(change)
         outcome.add_result(result)
@@ -151,7 +154,12 @@ class Attempt:
             recorder.arrays.written_back,
             recorder.storages,
             layouts,
-            has_effects,
+            frozenset(id(change.watched.target) for change in self.changes),
+            [
+                (id(x.target), key)
+                for x in watcher.watched
+                for key in (x.before if x.is_guarded_whole else x.variables)
+            ],
             self._why_single_use(outcome),
         )
 

@@ -11,21 +11,23 @@ import itertools
 import threading
 import types
 import warnings
+import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from xlk import interception
+from xlk import interception, trees
 from xlk.errors import CompileError, named
 from xlk.runtime import streams
 from xlk.runtime.background import in_background
 from xlk.runtime.general_plans import is_warming
 from xlk.runtime.programs import tracing_allowed
 from xlk.runtime.selection import get_device
-from xlk.tracing import holders, record
+from xlk.tracing import claims, holders, record
 from xlk.tracing.attempt import Recording
 from xlk.tracing.history import History
 from xlk.tracing.replay import Replay, Values
+from xlk.tracing.run_time_values import examples, is_run_time
 from xlk.tracing.signatures import Invocation, aliasing, describe, describe_static
 from xlk.tracing.watched import TRACES_ATTRIBUTE
 
@@ -58,9 +60,9 @@ class Jitted(Generic[P, R]):
         self._replays: dict[Key, list[Replay]] = {}
         self._history = History()
         self._bound: dict[int, Jitted[..., R]] = {}
-        self._lock = threading.RLock()  # so that threads share a trace instead of racing to it
-        # A trace takes back what is stored while it runs, so a replay that stores has to wait.
-        self._state_lock: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+        # By signature, so that threads share a trace instead of racing to it.
+        self._locks: weakref.WeakValueDictionary[Key, Any] = weakref.WeakValueDictionary()
+        self._stored: frozenset[int] = frozenset()  # the objects that its replays store into
         self._traces = 0
         self._causes: collections.deque[str] = collections.deque(maxlen=_WARN_AT)
         self._last_parts: dict[str, object] = {}
@@ -69,19 +71,27 @@ class Jitted(Generic[P, R]):
         if interception.tracer() or (args and isinstance(args[0], interception.Placeholder)):
             return self._function(*args, **keywords)
         key, inputs = self._signature(args, keywords)
-        with self._state_lock:
-            found = self._find(key, inputs)
-            if isinstance(found, str) and record.is_anyone_tracing():
-                found = self._find(key, inputs, beside_a_trace=True)
-            if isinstance(found, str):  # a trace that was in the way may just have ended
-                found = self._find(key, inputs)
+        stored = self._stored
+        if stored:
+            claims.begin_storing(stored)
+        try:
+            found = self._find_undisturbed(key, inputs)
             if not isinstance(found, str):
                 result: R = found[0].run(found[1])
                 return result
-        with self._lock:
-            found = self._find_or_trace(key, self._invocation(key, inputs, args, keywords))
-        with self._state_lock:
-            result = found[0].run(found[1])
+        finally:
+            if stored:
+                claims.end_storing(stored)
+        if any(map(is_run_time, trees.leaves((args, keywords)))):  # of another thread's trace
+            args, keywords = examples((args, keywords))
+            return self(*args, **keywords)
+        with self._lock(key):
+            replay, values = self._find_or_trace(key, self._invocation(key, inputs, args, keywords))
+        claims.begin_storing(replay.stored)
+        try:
+            result = replay.run(values)
+        finally:
+            claims.end_storing(replay.stored)
         return result
 
     def warmup(self, *args: P.args, **keywords: P.kwargs) -> None:
@@ -92,7 +102,7 @@ class Jitted(Generic[P, R]):
         key, inputs = self._signature(args, keywords)
         invocation = self._invocation(key, inputs, args, keywords)
         steps: list[Replay] = []
-        with self._lock, streams.giving_way():
+        with self._lock(key), streams.giving_way():
             while len(steps) < _MAX_REHEARSALS:
                 replay, values = self._find_or_trace(key, invocation, runs=False, after=steps)
                 if replay in steps:
@@ -110,8 +120,12 @@ class Jitted(Generic[P, R]):
         """The kernels that a call with these arguments launches, and the ops that each fuses."""
         key, inputs = self._signature(args, keywords)
         invocation = self._invocation(key, inputs, args, keywords)
-        with self._lock:
+        with self._lock(key):
             return self._find_or_trace(key, invocation, runs=False)[0].explanation
+
+    def _lock(self, key: Key) -> Any:
+        with _binding_lock:
+            return self._locks.setdefault(key, threading.RLock())
 
     def _names(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[str]:
         names = self._positional[: len(args)]
@@ -155,13 +169,26 @@ class Jitted(Generic[P, R]):
             cause = cause or values
         return cause
 
+    def _find_undisturbed(self, key: Key, inputs: list[Any]) -> tuple[Replay, Values] | str:
+        """`_find`, but never with a value that another thread's trace has stored for the moment."""
+        while True:
+            ended, beside_a_trace = claims.traces_ended, claims.are_any()
+            found = self._find(key, inputs, beside_a_trace=beside_a_trace)
+            if claims.are_any():
+                replays = self._replays.get(key, ())
+                is_disturbed = any(claims.may_be_stored(replay.read) for replay in replays)
+                if not beside_a_trace or (is_disturbed and claims.wait_for_a_trace(ended)):
+                    continue
+            if ended == claims.traces_ended:
+                return found
+
     def _find_or_trace(
         self, key: Key, invocation: Invocation, *, runs: bool = True, after: Iterable[Replay] = ()
     ) -> tuple[Replay, Values]:
         """For the state that the replays `after` would leave."""
         undo: list[holders.Undo] = []
         self._history.is_warmed |= is_warming()
-        with self._state_lock, record.alone():
+        with record.alone():
             try:
                 for earlier in after:
                     if not isinstance(values := earlier.bind(invocation.inputs), str):
@@ -195,7 +222,8 @@ class Jitted(Generic[P, R]):
     @staticmethod
     def _first_values(replay: Replay, recording: Recording, invocation: Invocation) -> Values:
         """The settings as they are after the compile, if the trace holds for those."""
-        values = "" if recording.single_use else replay.bind(invocation.inputs)
+        with record.alone():
+            values = "" if recording.single_use else replay.bind(invocation.inputs)
         recorded = recording.host.values.copy()
         recording.host.values.clear()  # the recorder is in a cycle, and would keep the arguments
         return recorded if isinstance(values, str) else values
@@ -203,16 +231,17 @@ class Jitted(Generic[P, R]):
     def _remember(self, key: Key, replay: Replay, recording: Recording) -> None:
         if recording.single_use:
             return
-        if replay.has_effects and isinstance(self._state_lock, contextlib.nullcontext):
-            self._state_lock = threading.RLock()
-        replays = self._replays.copy()  # a call on another thread may be looking
-        replays[key] = [replay, *replays.pop(key, ())]
-        self._replays = replays
-        if sum(map(len, list(self._replays.values()))) > MAX_TRACES:
-            oldest = next(iter(self._replays))
-            self._replays[oldest] = self._replays[oldest][:-1]
-            if not self._replays[oldest]:
-                del self._replays[oldest]
+        with _binding_lock:
+            replays = self._replays.copy()  # a call on another thread may be looking
+            replays[key] = [replay, *replays.pop(key, ())]
+            if sum(map(len, replays.values())) > MAX_TRACES:
+                oldest = next(iter(replays))
+                replays[oldest] = replays[oldest][:-1]
+                if not replays[oldest]:
+                    del replays[oldest]
+            self._stored = frozenset().union(*(x.stored for each in replays.values() for x in each))
+            dropped, self._replays = self._replays, replays
+        del dropped  # not under the lock: a replay's objects may have finalizers
 
     def _changed_part(self, key: Key, invocation: Invocation) -> str:
         """Why a signature is new."""

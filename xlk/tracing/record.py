@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xlk import trees
-from xlk.tracing import holders
+from xlk.tracing import claims, holders
 from xlk.tracing.attempt import Attempt, Recording, other_threads_exist
 from xlk.tracing.code_reads import APPEND
 from xlk.tracing.history import Care, History, TraceAgain
@@ -58,17 +58,11 @@ def alone() -> Iterator[None]:
     since the function that is being traced may itself be waiting for this thread."""
     is_held = _lock.acquire(timeout=_LOCK_SECONDS)
     try:
-        yield
+        with claims.tracing():
+            yield
     finally:
         if is_held:
             _lock.release()
-
-
-def is_anyone_tracing() -> bool:
-    """Whether another thread is `alone`."""
-    if is_free := _lock.acquire(blocking=False):
-        _lock.release()
-    return not is_free
 
 
 class _Tracing:

@@ -17,6 +17,7 @@ from xlk.runtime.device import Device
 from xlk.runtime.executable import Executable
 from xlk.target import Target
 from xlk.tensor import wrap
+from xlk.tracing import claims
 from xlk.tracing.attempt import Recording
 from xlk.tracing.holders import Undo
 from xlk.tracing.lowering import TracePlan
@@ -45,7 +46,8 @@ class Replay:
                 uploaded_anew[slot] = sources.foreign_arrays.get(slot, array)
             elif slot in needed:
                 constants[slot] = transfers.upload(array, self._device)
-        self.is_warmed, self.has_effects = general_plans.is_warming(), recording.has_effects
+        self.is_warmed = general_plans.is_warming()
+        self.stored, self.read = recording.stored, recording.read
         if self.is_warmed:
             copies = map(general_plans.copy_of, recording.result_layouts)
             op_cache.warm([*(call.signature for call in trace.calls), *copies], self._device)
@@ -102,6 +104,8 @@ class Replay:
 
     def pretend(self, values: Values, undo: list[Undo]) -> None:
         """Leaves the state as a call would, but for the contents of tensors. Launches nothing."""
+        for target in self.stored:
+            claims.claim(target).append(claims.at_any_key)
         self._finish(values, self._slots(values), undo)
 
     def warm_up(self, values: Values) -> None:

@@ -21,7 +21,7 @@ import numpy as np
 
 from xlk import dtypes, trees
 from xlk.tensor import Tensor
-from xlk.tracing import holders, library_objects, ownership
+from xlk.tracing import claims, holders, library_objects, ownership
 from xlk.tracing.code_reads import ANY_USE, UNKNOWN, CodeReads
 from xlk.tracing.history import Care, History, TraceAgain
 from xlk.tracing.holders import MISSING, Fields, Holder, memory_of
@@ -394,7 +394,9 @@ class Watcher:
     def _add(
         self, owner: Any, holder: Holder, keys: Keys, target: Any, variable: Any, way: Way
     ) -> Watched:
+        stores = claims.claim(id(target))
         watched = Watched(holder, keys, target, variable, way)
+        stores.append(functools.partial(watched.may_be_stored, reads=self.reads))
         if keys is not Keys.GLOBALS:
             watched.names.add(way.name)
         self.watched.append(watched)

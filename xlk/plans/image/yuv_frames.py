@@ -108,7 +108,8 @@ def _planes_of(plan: Plan, form: YuvFormat, frame: View) -> list[View]:
         return [luma, chroma]
     shape = (2, height // 2, width // 2)
     # Two chroma rows lie in each row of the array, so with a padded pitch they have no one stride.
-    if (both := chroma.reshape(shape)) is None:
+    both = chroma.reshape(shape)
+    if both is None or (plan.target.general and frame not in plan.results):
         both = plan.scratch(shape, form.dtype)
         emit_copy(plan, chroma, both.restride(chroma.shape, (width, 1)))
     return [luma, both[0], both[1]]
