@@ -20,11 +20,12 @@ FRAMES, LOADS_AT = 3000, 1000
 SELFIE, NEW_MODEL = "selfie_segmentation.tflite", "face_detection_short_range.tflite"
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CALL_STEP = f"""
-import sys, numpy as np, xlk
+import sys, time, numpy as np, xlk
 sys.path.append({str(EXAMPLES)!r})
 import call
 effect = call.BackgroundBlur(xlk.load_model({{path!r}}), call.Settings())
 effect.step(np.zeros((720, 1280, 3), np.uint8))[0].numpy()
+print(time.time())
 """
 FIRST_RESULT = """
 import time, numpy as np, xlk
@@ -52,9 +53,9 @@ def run(bench):
         if bench.wants(name := "from starting Python to the call's first frame, warm"):
             seconds = []
             for _ in range(4):
-                start = time.perf_counter()
-                in_new_process(CALL_STEP.format(path=selfie), folder)
-                seconds.append(time.perf_counter() - start)
+                start = time.time()
+                (shown,) = in_new_process(CALL_STEP.format(path=selfie), folder)
+                seconds.append(float(shown) - start)
             at_most(bench, name, np.median(seconds[1:]), 1, "s")
 
 
@@ -130,7 +131,14 @@ def play():
         loaded, model = loading.result()
         loaded(frame).numpy()
         model(np.zeros(model.inputs[0].shape, np.float32))
-    print(json.dumps({"seconds": seconds, "is_loading": is_loading, "resident": resident}))
+    alone = []
+    for _ in range(FRAMES // 3):
+        start = time.perf_counter()
+        frame[...] = picture
+        effect.step(frame)[0].numpy(result)
+        alone.append(time.perf_counter() - start)
+    found = {"seconds": seconds, "is_loading": is_loading, "resident": resident, "alone": alone}
+    print(json.dumps(found))
 
 
 def report_frames(bench, measured):
@@ -142,6 +150,9 @@ def report_frames(bench, measured):
     median, slow = np.percentile(calm, [50, 99])
     details = f"[{slow:.1f} and {median:.1f} ms]"
     at_most(bench, "99th percentile over the median", slow / median, 1.5, "x", details)
+    median, slow, worst = np.percentile(measured["alone"], [50, 99, 100]) * 1e3
+    figure = f"{slow / median:.3g} x  [{slow:.1f} and {median:.1f} ms; the worst is {worst:.1f} ms]"
+    bench.report("the same for the step alone, with nothing changing", figure)
     growth = (measured["resident"][-1] - measured["resident"][-FRAMES // 3]) / 2**20
     at_most(bench, "resident memory over the last 1,000 frames", growth, 2, "MiB")
 

@@ -6,6 +6,7 @@ which take all of those as arguments. They serve where a call's own would have t
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -21,6 +22,7 @@ from xlk.plans.nest import GENERAL_RANK
 from xlk.plans.plan import OperandForm, Plan, Signature
 from xlk.runtime import streams
 from xlk.runtime.device import Device
+from xlk.runtime.programs import counters
 from xlk.target import Target
 
 _warming = ContextVar("xlk_warming", default=False)
@@ -35,12 +37,16 @@ def warming() -> Iterator[None]:
     Afterwards the same call compiles nothing for other extents, offsets, counts, sigmas or window
     sizes. Its dtypes, ranks, channel counts and string options have to stay as they were.
     """
-    token = _warming.set(True)
+    token, loaded = _warming.set(True), counters.compiles + counters.disk_hits
     try:
         with streams.giving_way():
             yield
     finally:
         _warming.reset(token)
+    # What a warm-up has made would set off a full collection some frames later.
+    has_built = counters.compiles + counters.disk_hits > loaded
+    if has_built and gc.isenabled() and not streams.is_beside_one():
+        gc.collect()
 
 
 def family(signature: Signature, device: Device) -> Hashable:
