@@ -23,6 +23,18 @@ def test_the_op_cache_gives_the_collector_nothing_to_do():
     assert growth < 69
 
 
+def test_planning_a_new_size_leaves_no_cycles():
+    frame = xlk.ones((99, 99, 3))
+
+    def plan(height):
+        xlk.image.resize(frame[:height, :50], height=height + 9, width=70).mean(axis=(0, 1))
+
+    plan(40)
+    gc.collect()
+    plan(41)
+    assert gc.collect() == 0
+
+
 @linux_only
 def test_queued_work_holds_no_memory_beyond_what_is_reported():
     need_cpu()

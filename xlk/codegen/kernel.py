@@ -240,6 +240,7 @@ class KernelBuilder:
             return
         source = self._program(body, grid, local)
         binding = self._arguments.binding()
+        self._arguments.requests.clear()  # they are a cycle with the hooks
         explain = partial(usertext.explain, self._texts, source) if self._texts else None
         items = self._arguments.sizes.get("xlk_items", 0)
         self._launches.append(
