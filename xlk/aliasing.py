@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from xlk.layout import share_an_element
+from xlk.runtime.host_memory import HostStorage
 from xlk.tensor import Tensor
 
 
@@ -56,17 +57,18 @@ def find_aliases(
 def overlap(a: Tensor, b: Tensor) -> bool:
     """Whether the stretches of memory that two tensors span meet."""
     if a._storage is not b._storage:
-        # Only buffers that were shared with another library can have two owners.
-        foreign = a._storage.pool is None and b._storage.pool is None
-        if not foreign or a._storage.buffer != b._storage.buffer:
+        # Only the host's memory, and a buffer that another library has too, can have two owners.
+        if a._storage.pool is not None or b._storage.pool is not None:
             return False
-    (a_start, a_stop), (b_start, b_stop) = byte_span(a), byte_span(b)
-    return a_start < b_stop and b_start < a_stop
+        if not (_base(a) and _base(b)) and a._storage.buffer != b._storage.buffer:
+            return False
+    (a_start, a_stop), (b_start, b_stop), apart = byte_span(a), byte_span(b), _base(b) - _base(a)
+    return a_start < b_stop + apart and b_start + apart < a_stop
 
 
 def is_same_view(a: Tensor, b: Tensor) -> bool:
-    """For two tensors in one buffer."""
-    return a._layout is b._layout and a._offset == b._offset
+    """For two tensors that overlap, or have one storage."""
+    return a._layout is b._layout and _first_byte(a) == _first_byte(b)
 
 
 def byte_span(x: Tensor) -> tuple[int, int]:
@@ -76,5 +78,13 @@ def byte_span(x: Tensor) -> tuple[int, int]:
 
 
 def _share_an_element(a: Tensor, b: Tensor) -> bool:
-    starts = (x._offset * x.itemsize for x in (a, b))
-    return overlap(a, b) and share_an_element(a._layout, b._layout, *starts)
+    return overlap(a, b) and share_an_element(a._layout, b._layout, _first_byte(a), _first_byte(b))
+
+
+def _base(x: Tensor) -> int:
+    """Where the tensor's buffer lies in the host's memory, or 0 if it is no array's."""
+    return x._storage.address if type(x._storage) is HostStorage else 0
+
+
+def _first_byte(x: Tensor) -> int:
+    return _base(x) + x._offset * x.itemsize

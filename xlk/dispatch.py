@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
-from xlk import transfers
+import numpy as np
+
+from xlk import dtypes, sharing, transfers
 from xlk.aliasing import NO_ALIASES, find_aliases, is_same_view
 from xlk.dtypes import Deferred, describe_scalar, is_scalar
 from xlk.errors import named, naming
 from xlk.interception import Placeholder, UploadedArray, tracer
+from xlk.layout import Layout
 from xlk.plans.elementwise import plan_assign, plan_copy
 from xlk.plans.plan import Planner, Signature
 from xlk.runtime import general_plans, op_cache
@@ -20,9 +24,11 @@ from xlk.runtime.general_plans import is_warming
 from xlk.runtime.programs import counters
 from xlk.runtime.selection import get_device
 from xlk.tensor import Tensor, wrap
-from xlk.transfers import TensorLike, as_operand, common_device
+from xlk.transfers import HostArray, Out, TensorLike, as_operand, common_device
 
 _entries = op_cache.entries
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def apply(
@@ -30,7 +36,7 @@ def apply(
     planner: Planner,
     operands: Sequence[TensorLike],
     parameters: tuple[Hashable, ...] = (),
-    out: Tensor | None = None,
+    out: Out = None,
     device: Device | None = None,
 ) -> Tensor:
     """`apply_many` for a planner with one result."""
@@ -42,13 +48,18 @@ def apply_many(
     planner: Planner,
     operands: Sequence[TensorLike],
     parameters: tuple[Hashable, ...] = (),
-    out: Tensor | tuple[Tensor, ...] | None = None,
+    out: Out | tuple[Out, ...] = None,
     device: Device | None = None,
+    *,
+    reads_out: bool = False,
 ) -> tuple[Tensor, ...]:
     """Runs `planner(plan, *parameters)` on `operands`, of which the optional ones may be None.
 
-    Nothing is launched until every argument has passed.
+    Nothing is launched until every argument has passed. `reads_out` is for a plan that may read
+    its `out`, or leave some of it as it is.
     """
+    if out is not None and type(out) is not Tensor and any(map(_is_array, as_tuple(out))):
+        return _into_arrays(name, planner, operands, parameters, as_tuple(out), device, reads_out)
     key: list[Any] = [name, planner, parameters]
     for x in operands:
         if type(x) is Tensor and (x._device is device or device is None):
@@ -61,10 +72,7 @@ def apply_many(
         elif isinstance(x, Placeholder):
             return x.record(planner, operands, parameters, out)
         else:
-            with naming(name):
-                device = common_device(*operands, *as_tuple(out), device=device)
-                operands = [as_operand(x, device, operands) for x in operands]
-            return apply_many(name, planner, operands, parameters, out, device)
+            return _from_host(name, planner, operands, parameters, out, device)
 
     active, outs, aliases = tracer(), as_tuple(out), NO_ALIASES
     try:
@@ -86,7 +94,7 @@ def apply_many(
             fixed = active.fixed(parameters) if active else parameters
             signature = Signature(name, planner, fixed, arguments)
             if not active:
-                executable = op_cache.build(tuple(key), signature, device)
+                executable = _build(tuple(key), signature, operands, device)
             if outs and is_warming():  # at other offsets they may overlap, and be copied
                 warm_copies(*(x for x in (*operands, *outs) if isinstance(x, Tensor)))
 
@@ -110,6 +118,117 @@ def apply_many(
     return outs
 
 
+def borrowing(function: Callable[P, R]) -> Callable[P, R]:
+    """Lets a function read large NumPy operands where they lie. It then waits for its kernels.
+    The function must neither write to the tensors that it makes of them, nor keep or return any."""
+
+    @functools.wraps(function)
+    def borrower(*args: P.args, **keywords: P.kwargs) -> R:
+        if sharing.borrowed.get() is not None:
+            return function(*args, **keywords)
+        tensors: list[Tensor] = []
+        token = sharing.borrowed.set(tensors)
+        try:
+            return function(*args, **keywords)
+        finally:
+            sharing.borrowed.reset(token)
+            if tensors and tensors[0]._device._queue.may_be_busy():
+                tensors[0]._device._queue.finish()
+
+    return borrower
+
+
+@borrowing
+def _from_host(
+    name: str,
+    planner: Planner,
+    operands: Sequence[TensorLike],
+    parameters: tuple[Hashable, ...],
+    out: Any,
+    device: Device | None,
+) -> tuple[Tensor, ...]:
+    try:
+        device = common_device(*operands, *as_tuple(out), device=device)
+        operands = [as_operand(x, device, operands) for x in operands]
+    except Exception as error:
+        raise named(name, error) from None
+    return apply_many(name, planner, operands, parameters, out, device)
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x.example if isinstance(x, Deferred) else x, np.ndarray)
+
+
+def _into_arrays(
+    name: str,
+    planner: Planner,
+    operands: Sequence[TensorLike],
+    parameters: tuple[Hashable, ...],
+    outs: tuple[Any, ...],
+    device: Device | None,
+    reads_out: bool,
+) -> tuple[Any, ...]:
+    """Where the device cannot write into an array itself, a tensor is copied there afterwards."""
+    tensors, downloads = [], []
+    try:
+        device = common_device(*operands, *outs, device=device)
+        for out in outs:
+            if not _is_array(out):
+                tensors.append(out)
+                continue
+            _check_array(out, outs)
+            can_hold = not (reads_out and out.dtype == dtypes.bool_)  # true may be other than 1
+            tensor = sharing.borrow(out, device) if can_hold else None
+            if tensor is None:
+                tensor = transfers.allocate(out.shape, dtypes.as_dtype(out.dtype), device)
+                if reads_out:
+                    transfers.write(tensor, out)
+                downloads.append((tensor, out))
+            tensors.append(tensor)
+    except Exception as error:
+        raise named(name, error) from None
+    try:
+        apply_many(name, planner, operands, parameters, tuple(tensors), device)
+    finally:
+        if len(downloads) < len(outs) and device._queue.may_be_busy():
+            device._queue.finish()
+    for tensor, array in downloads:
+        transfers.read(tensor, array)
+    return outs
+
+
+def _check_array(out: HostArray, outs: tuple[Any, ...]) -> None:
+    if active := tracer():
+        active.write_to(out)
+    if not out.flags.writeable:
+        raise ValueError("out is read-only")
+    if not out.dtype.isnative:
+        raise TypeError(f"out is byte-swapped ({out.dtype.str}); give it this machine's byte order")
+    if not out.flags.c_contiguous and any(
+        extent > 1 and not stride for extent, stride in zip(out.shape, out.strides, strict=True)
+    ):
+        raise ValueError(f"cannot write to a broadcast view (shape {out.shape})")
+    if len(outs) > 1 and sum(_is_array(x) and np.shares_memory(x, out) for x in outs) > 1:
+        raise ValueError("two of the outputs overlap")
+
+
+def _build(
+    key: tuple[Any, ...], signature: Signature, operands: Sequence[Any], device: Device
+) -> Executable:
+    """A strided array is borrowed at some sizes and copied at others. The first call builds the
+    kernels for both, so that a warm-up holds for any array of that dtype."""
+    executable = op_cache.build(key, signature, device)
+    lent = {id(x._storage) for x in sharing.borrowed.get() or () if not x._layout.is_contiguous}
+    if lent and op_cache.is_first_use(executable):
+        forms, outs, _ = signature.arguments
+        dense = tuple(
+            Layout(x.shape, x.dtype) if type(x) is Tensor and id(x._storage) in lent else form
+            for x, form in zip(operands, forms, strict=True)
+        )
+        op_cache.find(replace(signature, arguments=(dense, outs, ())), device).prime()
+    return executable
+
+
 def _run(executable: Executable, slots: list[Any], device: Device) -> list[Tensor]:
     take = device._queue.pool.take
     for layout, size in executable.allocations:
@@ -126,7 +245,7 @@ def as_tuple(out: Any) -> tuple[Any, ...]:
 def _device_of_outs(outs: tuple[Tensor, ...], device: Device | None) -> Device:
     for out in outs:
         if type(out) is not Tensor and not isinstance(out, UploadedArray):
-            raise TypeError(f"out must be an xlk.Tensor, not {type(out).__name__}")
+            raise TypeError(f"out must be an xlk.Tensor or a NumPy array, not {type(out).__name__}")
         if out._device is not device:
             device = common_device(out, device=device)
     if device is None:
@@ -134,7 +253,7 @@ def _device_of_outs(outs: tuple[Tensor, ...], device: Device | None) -> Device:
     return device
 
 
-def copy(x: Tensor, out: Tensor | None = None) -> Tensor:
+def copy(x: Tensor, out: Out = None) -> Tensor:
     return apply("copy", plan_copy, (x,), (), out)
 
 

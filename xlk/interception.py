@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from xlk.dtypes import Deferred
 from xlk.layout import Layout
@@ -80,6 +80,10 @@ class Tracer(ABC):
 
     @abstractmethod
     def upload(self, array: Any, layout: Layout, device: Device) -> Tensor: ...
+
+    @abstractmethod
+    def write_to(self, array: Any) -> NoReturn:
+        """For an `out` that is an array, and for which the function was given no tensor."""
 
     @abstractmethod
     def window(self, x: Tensor, offset: Any) -> Tensor: ...

@@ -20,7 +20,7 @@ from xlk.layout import ShapeLike, as_shape
 from xlk.plans.creation import plan_random
 from xlk.runtime.selection import DeviceLike, get_device
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike
+from xlk.transfers import Out, TensorLike
 
 __all__ = ["normal", "uniform"]
 
@@ -40,7 +40,7 @@ def _draw(
     dtype: DTypeLike,
     seed: int | None,
     device: DeviceLike,
-    out: Tensor | None,
+    out: Out,
 ) -> Tensor:
     with naming(name):
         key = interception.compute(_new_key) if seed is None else interception.compute(_key, seed)
@@ -60,7 +60,7 @@ def uniform(
     dtype: DTypeLike = None,
     seed: int | None = None,
     device: DeviceLike = None,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """Numbers spread evenly from `low` up to `high`, without it. float32 by default."""
     return _draw("uniform", shape, (low, high), dtype, seed, device, out)
@@ -74,7 +74,7 @@ def normal(
     dtype: DTypeLike = None,
     seed: int | None = None,
     device: DeviceLike = None,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """Normal numbers of mean `loc` and standard deviation `scale`. float32 by default."""
     return _draw("normal", shape, (loc, scale), dtype, seed, device, out)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import operator
 import sys
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from xlk import dispatch, transfers, trees
+from xlk import dispatch, sharing, transfers, trees
 from xlk.errors import naming
 from xlk.runtime import driver
 from xlk.runtime.selection import get_device
@@ -54,13 +56,15 @@ class _Pipeline:
     def run(self, items: Iterator[Any], depth: int) -> Generator[Any, None, None]:
         jobs: deque[_Job] = deque()
         queue, drains = self._device._queue, True
+        unseen = object()  # it has the reference count of what only this frame refers to
         try:
             while True:
                 try:
                     item = next(items, jobs)
                     if item is jobs:
                         break
-                    jobs.append(self._start(item))
+                    is_dropped = sys.getrefcount(item) == sys.getrefcount(unseen)
+                    jobs.append(self._start(item, is_dropped))
                 except Exception:  # the items before it were fine, and are not lost
                     while jobs:
                         yield self._finish(jobs)
@@ -79,22 +83,35 @@ class _Pipeline:
             if drains and not driver.is_forked():
                 queue.finish()
 
-    def _start(self, item: Any) -> _Job:
+    def _start(self, item: Any, is_dropped: bool) -> _Job:
+        """An item `is_dropped` if its source has kept no reference to it."""
         job = _Job()
         try:
+            if is_dropped:
+                item = self._adopted(item)
             result = self._step(trees.mapped(lambda x: self._upload(x, job), item), *self._args)
             self._idle.clear()  # what is left is of a size that has gone
             job.outputs = [_dense(x) for x in trees.leaves(result) if isinstance(x, Tensor)]
             places = trees.mapped(lambda x: _TENSOR if isinstance(x, Tensor) else x, result)
             del result
             job.inputs = [x for x in job.inputs if _is_unshared(x)]
-            job.events.append(self._device._queue.marker())
             arrays = iter([self._download(x, job) for x in job.outputs])
+            job.events.append(self._device._queue.marker())
             job.result = trees.mapped(lambda x: next(arrays) if x is _TENSOR else x, places)
         except BaseException:
             job.inputs.clear()  # a traceback would keep them alive
             raise
         return job
+
+    def _adopted(self, item: Any) -> Any:
+        """An array that nothing else can reach becomes a tensor's memory, for good."""
+        if type(item) is not np.ndarray or weakref.getweakrefcount(item):
+            return item
+        is_plain = item.flags.owndata and item.flags.writeable and item.flags.c_contiguous
+        if is_plain and sharing.is_worth_borrowing(item):
+            with suppress(ValueError, TypeError):  # an upload then converts it, or says why not
+                return sharing.share(item, self._device)
+        return item
 
     def _upload(self, x: Any, job: _Job) -> Any:
         if not (isinstance(x, np.ndarray) or transfers.is_torch(x)):
@@ -111,10 +128,12 @@ class _Pipeline:
         return tensor._view(tensor._layout)
 
     def _download(self, tensor: Tensor, job: _Job) -> transfers.HostArray:
+        # A tensor that the step has kept may be written again: then the next step must wait.
+        overlapped = _is_unshared(tensor)
+        if overlapped and sharing.is_worth_handing_over(tensor):
+            return sharing.hand_over(tensor)
         array = np.empty(tensor.shape, tensor.dtype)
         if tensor.size:
-            # A tensor that the step has kept may be written again: then the next step must wait.
-            overlapped = _is_unshared(tensor)
             job.events.append(transfers.start_read(tensor, array, overlapped=overlapped))
         return array
 

@@ -121,9 +121,12 @@ class Tensor:
         """A view with the last two axes swapped."""
         return xlk.matrix_transpose(self)
 
-    def numpy(self, out: np.ndarray[Any, Any] | None = None) -> np.ndarray[Any, Any]:
-        """Waits for the values and copies them to the host, into `out` if it is given."""
-        return xlk.functions.host.download(self, out)
+    def numpy(
+        self, out: np.ndarray[Any, Any] | None = None, *, copy: bool = True
+    ) -> np.ndarray[Any, Any]:
+        """Waits for the values and copies them to the host, into `out` if it is given. With
+        `copy=False` the array shares the tensor's memory, or else a ValueError says why not."""
+        return xlk.functions.host.download(self, out, copy)
 
     def item(self) -> Any:
         """The only element, as a Python scalar."""
@@ -249,9 +252,8 @@ class Tensor:
         return f"Tensor({values}{'' if shown else f', shape={self.shape}'}, dtype={self.dtype})"
 
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        if copy is False:
-            raise ValueError("a Tensor cannot be seen as a NumPy array without a copy")
-        return np.asarray(self.numpy(), dtype)
+        shares = copy is False
+        return np.asarray(self.numpy(copy=not shares), dtype, copy=False if shares else None)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
         if api_version not in (None, "2021.12", "2022.12", "2023.12", xlk.__array_api_version__):

@@ -8,19 +8,22 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xlk import dtypes
+from xlk import dtypes, sharing
 from xlk.aliasing import byte_span
 from xlk.dtypes import DType, DTypeLike, is_scalar
 from xlk.interception import UploadedArray, compute, tracer
 from xlk.layout import Layout
 from xlk.runtime.device import Device
-from xlk.runtime.pool import Storage, size_class
+from xlk.runtime.host_memory import HostStorage, as_bytes
+from xlk.runtime.pool import size_class
 from xlk.runtime.selection import DeviceLike, get_device
 from xlk.tensor import Tensor, wrap
 
 # A Tensor, anything that NumPy makes an array of, or a Python or NumPy scalar.
 TensorLike: TypeAlias = Any
 HostArray: TypeAlias = np.ndarray[Any, Any]
+# Where a function may put its result.
+Out: TypeAlias = Tensor | HostArray | None
 
 
 def common_device(*operands: Any, device: Device | None = None) -> Device:
@@ -60,9 +63,11 @@ def taken(x: Tensor) -> Tensor:
 
 def _upload_among(obj: Any, device: Device, operands: Sequence[Any]) -> Tensor:
     """Python floats keep their precision beside a float64 array."""
-    arrays = (x for x in operands if isinstance(x, Tensor | np.ndarray))
-    doubles = any(x.dtype == dtypes.float64 for x in arrays)
-    return upload(host_array(obj, doubles=doubles), device)
+    if type(obj) is not np.ndarray or tracer():
+        arrays = (x for x in operands if isinstance(x, Tensor | np.ndarray))
+        obj = host_array(obj, doubles=any(x.dtype == dtypes.float64 for x in arrays))
+    lent = sharing.borrow_operand(obj, device)
+    return upload(host_array(obj), device) if lent is None else lent
 
 
 def host_array(obj: Any, dtype: DType | None = None, *, doubles: bool = False) -> HostArray:
@@ -74,7 +79,7 @@ def host_array(obj: Any, dtype: DType | None = None, *, doubles: bool = False) -
 
 def _host_array(obj: Any, dtype: DType | None, doubles: bool) -> HostArray:
     if is_torch(obj):
-        obj = _from_torch(obj)
+        obj = from_torch(obj)
     if obj is None:
         raise TypeError("None is not an operand")
     is_python = isinstance(obj, float | int | range) or (
@@ -99,7 +104,7 @@ def is_torch(obj: Any) -> bool:
     return torch is not None and isinstance(obj, torch.Tensor)
 
 
-def _from_torch(tensor: Any) -> Any:
+def from_torch(tensor: Any) -> Any:
     """NumPy has no bfloat16 or float8 of its own, so torch cannot hand those over."""
     tensor = tensor.detach()
     name = str(tensor.dtype).removeprefix("torch.")
@@ -159,39 +164,33 @@ def upload(array: HostArray, device: Device) -> Tensor:
     return result
 
 
-def borrowed(array: HostArray, device: Device) -> Tensor | None:
-    """A tensor that is only to be read, and is the array's own memory, where that beats a copy.
-    The caller hands it to `give_back` before the array's owner goes on."""
-    if (
-        tracer()
-        or array.dtype == dtypes.bool_
-        or not (array.flags.c_contiguous and array.flags.aligned)
-    ):
-        return None
-    layout = Layout(array.shape, array.dtype)
-    device._target.check_allocation(layout)
-    buffer = device._queue.borrow(_bytes(array))
-    return buffer and wrap(Storage(buffer, array.nbytes, None), 0, layout, device)
-
-
-def give_back(tensors: Sequence[Tensor]) -> None:
-    """Waits until no kernel reads these borrowed tensors."""
-    if tensors:
-        tensors[0]._device._queue.give_back([x._storage.buffer for x in tensors])
-
-
 def write(tensor: Tensor, array: HostArray, *, overlapped: bool = False) -> None:
     """Copies an array into a contiguous tensor of the same size and dtype. `overlapped` does not
     wait for queued work, so none of that may touch the tensor."""
-    if tensor.size:
-        data = _bytes(np.ascontiguousarray(array))
-        if array.dtype == dtypes.bool_:  # kernels take true to be 1, and Pillow stores 255
-            data = data != 0
-        tensor._device._queue.write(tensor._storage.buffer, byte_span(tensor)[0], data, overlapped)
+    if not tensor.size:
+        return
+    sharing.wait_for(array)
+    if array.dtype == dtypes.bool_:  # kernels take true to be 1, and Pillow stores 255
+        array = np.asarray(array.view(np.uint8) != 0)
+    if type(tensor._storage) is HostStorage:
+        sharing.view(tensor).reshape(array.shape)[...] = array
+    else:
+        tensor._device._queue.write(tensor._storage.buffer, byte_span(tensor)[0], array, overlapped)
 
 
 def read(tensor: Tensor, array: HostArray) -> None:
-    """Copies a contiguous tensor into a contiguous array of the same size and dtype."""
+    """Copies a contiguous tensor into an array of the same shape and dtype."""
+    refuse_to_read_in_a_trace()
+    if not tensor.size:
+        return
+    sharing.wait_for(array)
+    if type(tensor._storage) is HostStorage:
+        array[...] = sharing.view(tensor)
+    else:
+        tensor._device._queue.read(tensor._storage.buffer, byte_span(tensor)[0], np.asarray(array))
+
+
+def refuse_to_read_in_a_trace() -> None:
     if (active := tracer()) is not None:
         active.refusal = TypeError(
             "a tensor's value cannot be read while a jitted function is traced, and its NumPy "
@@ -199,17 +198,10 @@ def read(tensor: Tensor, array: HostArray) -> None:
             "place of `if`, or return the tensor and read it outside"
         )
         raise active.refusal
-    if tensor.size:
-        tensor._device._queue.read(tensor._storage.buffer, byte_span(tensor)[0], _bytes(array))
 
 
 def start_read(tensor: Tensor, array: HostArray, *, overlapped: bool) -> Any:
     """Gives the event of a copy between a contiguous tensor and array. With `overlapped`, later
     work does not wait for the copy, so none of that may write to the tensor."""
     place = tensor._storage.buffer, byte_span(tensor)[0]
-    return tensor._device._queue.start_read(*place, _bytes(array), overlapped)
-
-
-def _bytes(array: HostArray) -> HostArray:
-    """The buffer protocol refuses the ml_dtypes types."""
-    return np.asarray(array).reshape(-1).view(np.uint8)
+    return tensor._device._queue.start_read(*place, as_bytes(array), overlapped)

@@ -44,8 +44,6 @@ def test_dlpack():
     a = sample((4, 6))
     assert_same(xlk.from_dlpack(a.T), a.T)
     np.testing.assert_array_equal(np.from_dlpack(strided(a)), a)
-    with pytest.raises(BufferError, match="takes a copy"):
-        np.from_dlpack(xlk.asarray(a), copy=False)
 
 
 def test_einops():

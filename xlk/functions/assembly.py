@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xlk import dispatch, dtypes
-from xlk.dispatch import apply
+from xlk.dispatch import apply, borrowing
 from xlk.errors import naming
 from xlk.functions import elementwise
 from xlk.functions.indexing import take
@@ -18,7 +18,7 @@ from xlk.interception import compute, on_host
 from xlk.layout import Axes, ShapeLike, along, as_ints, normalize_axis
 from xlk.plans import assembly
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike, as_tensors
+from xlk.transfers import Out, TensorLike, as_tensors
 
 __all__ = [
     "concat", "concatenate", "diff", "dstack", "hstack", "pad", "repeat", "roll", "stack", "tile",
@@ -28,7 +28,7 @@ __all__ = [
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
-def _parts(arrays: Sequence[TensorLike], out: Tensor | None) -> list[Tensor]:
+def _parts(arrays: Sequence[TensorLike], out: Out) -> list[Tensor]:
     parts = list(arrays)
     if not parts:
         raise ValueError("needs at least one array")
@@ -36,9 +36,8 @@ def _parts(arrays: Sequence[TensorLike], out: Tensor | None) -> list[Tensor]:
 
 
 @naming("concat")
-def concat(
-    arrays: Sequence[TensorLike], /, axis: int | None = 0, *, out: Tensor | None = None
-) -> Tensor:
+@borrowing
+def concat(arrays: Sequence[TensorLike], /, axis: int | None = 0, *, out: Out = None) -> Tensor:
     """Joins arrays along an existing axis. With `axis=None` they are flattened first."""
     parts = _parts(arrays, out)
     if axis is None:
@@ -50,7 +49,8 @@ concatenate = concat
 
 
 @naming("stack")
-def stack(arrays: Sequence[TensorLike], /, axis: int = 0, *, out: Tensor | None = None) -> Tensor:
+@borrowing
+def stack(arrays: Sequence[TensorLike], /, axis: int = 0, *, out: Out = None) -> Tensor:
     """Joins arrays of one shape along a new axis."""
     parts = _parts(arrays, out)
     if len({x.shape for x in parts}) > 1:
@@ -64,36 +64,39 @@ def _at_least(ndim: int, x: Tensor) -> Tensor:
 
 
 @naming("vstack")
-def vstack(arrays: Sequence[TensorLike], /, *, out: Tensor | None = None) -> Tensor:
+@borrowing
+def vstack(arrays: Sequence[TensorLike], /, *, out: Out = None) -> Tensor:
     """Joins arrays by rows."""
     return concat([_at_least(2, x) for x in _parts(arrays, out)], 0, out=out)
 
 
 @naming("hstack")
-def hstack(arrays: Sequence[TensorLike], /, *, out: Tensor | None = None) -> Tensor:
+@borrowing
+def hstack(arrays: Sequence[TensorLike], /, *, out: Out = None) -> Tensor:
     """Joins arrays by columns."""
     parts = [_at_least(1, x) for x in _parts(arrays, out)]
     return concat(parts, min(1, parts[0].ndim - 1), out=out)
 
 
 @naming("dstack")
-def dstack(arrays: Sequence[TensorLike], /, *, out: Tensor | None = None) -> Tensor:
+@borrowing
+def dstack(arrays: Sequence[TensorLike], /, *, out: Out = None) -> Tensor:
     """Joins arrays along their third axis, as channels."""
     parts = [x if x.ndim > 2 else _at_least(2, x)[..., None] for x in _parts(arrays, out)]
     return concat(parts, 2, out=out)
 
 
 @naming("tile")
-def tile(x: TensorLike, repetitions: ShapeLike, /, *, out: Tensor | None = None) -> Tensor:
+@borrowing
+def tile(x: TensorLike, repetitions: ShapeLike, /, *, out: Out = None) -> Tensor:
     """The whole of `x`, repeated along each axis."""
     (tensor,) = _parts([x], out)
     return apply("tile", assembly.plan_repeat, (tensor,), (as_ints(repetitions), False), out)
 
 
 @naming("repeat")
-def repeat(
-    x: TensorLike, /, repeats: Any, axis: int | None = None, *, out: Tensor | None = None
-) -> Tensor:
+@borrowing
+def repeat(x: TensorLike, /, repeats: Any, axis: int | None = None, *, out: Out = None) -> Tensor:
     """Repeats each entry along `axis`, or of the flattened tensor.
 
     `repeats` is one count, or a count for each entry. Counts decide the shape, so a Tensor of them
@@ -114,9 +117,8 @@ def repeat(
 
 
 @naming("roll")
-def roll(
-    x: TensorLike, /, shift: ShapeLike, axis: Axes = None, *, out: Tensor | None = None
-) -> Tensor:
+@borrowing
+def roll(x: TensorLike, /, shift: ShapeLike, axis: Axes = None, *, out: Out = None) -> Tensor:
     """Shifts entries along axes, or in the flattened tensor; those that leave come in again."""
     (tensor,) = _parts([x], out)
     if axis is None:
@@ -141,13 +143,14 @@ def _pairs(values: Any, ndim: int, what: str) -> list[list[Any]]:
 
 
 @naming("pad")
+@borrowing
 def pad(
     x: TensorLike,
     pad_width: Any,
     mode: str = "constant",
     *,
     constant_values: Any = 0,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """Adds borders as NumPy's `pad`: "constant", "edge", "reflect", "symmetric" or "wrap"."""
     (tensor,) = _parts([x], out)
@@ -164,6 +167,7 @@ def pad(
 
 
 @naming("diff")
+@borrowing
 def diff(
     x: TensorLike,
     /,
@@ -172,7 +176,7 @@ def diff(
     prepend: TensorLike = None,
     append: TensorLike = None,
     *,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """The differences of neighbours along `axis`, taken `n` times."""
     (tensor,) = _parts([x], out)

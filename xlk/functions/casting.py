@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from xlk import dispatch, transfers
-from xlk.dispatch import apply
+from xlk.dispatch import apply, borrowing
 from xlk.dtypes import DTypeLike, as_dtype
 from xlk.errors import naming
 from xlk.interception import UploadedArray
 from xlk.plans import elementwise
 from xlk.runtime.selection import DeviceLike, get_device
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike, as_tensor
+from xlk.transfers import Out, TensorLike, as_tensor
 
 __all__ = ["ascontiguousarray", "astype", "copy", "saturate_cast"]
 
@@ -22,7 +22,7 @@ def astype(
     *,
     copy: bool = True,
     device: DeviceLike = None,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """Casts to `dtype`. From float to integer it truncates and saturates, and NaN gives 0."""
     with naming("astype"):
@@ -36,14 +36,15 @@ def astype(
     return apply("astype", elementwise.plan_map, (x,), (elementwise.cast, dtype), out)
 
 
-def saturate_cast(x: TensorLike, dtype: DTypeLike, *, out: Tensor | None = None) -> Tensor:
+def saturate_cast(x: TensorLike, dtype: DTypeLike, *, out: Out = None) -> Tensor:
     """Rounds to nearest even and clamps to `dtype`'s finite range. To an integer, NaN gives 0."""
     with naming("saturate_cast"):
         dtype = as_dtype(dtype)
     return apply("saturate_cast", elementwise.plan_map, (x,), (elementwise.saturate, dtype), out)
 
 
-def copy(x: TensorLike, *, out: Tensor | None = None) -> Tensor:
+@borrowing
+def copy(x: TensorLike, *, out: Out = None) -> Tensor:
     """A contiguous copy."""
     return dispatch.copy(as_tensor(x, transfers.common_device(x, out)), out)
 

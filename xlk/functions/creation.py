@@ -19,7 +19,7 @@ from xlk.plans import creation
 from xlk.plans.elementwise import plan_assign
 from xlk.runtime.selection import DeviceLike, get_device
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike, as_tensor
+from xlk.transfers import Out, TensorLike, as_tensor
 
 __all__ = [
     "arange", "empty", "empty_like", "eye", "full", "full_like", "linspace", "meshgrid", "ones",
@@ -189,13 +189,13 @@ def eye(
 
 
 @naming("tril")
-def tril(x: TensorLike, /, k: int = 0, *, out: Tensor | None = None) -> Tensor:
+def tril(x: TensorLike, /, k: int = 0, *, out: Out = None) -> Tensor:
     """A copy with zeros above the `k`-th diagonal of the last two axes."""
     return apply("tril", creation.plan_band, (x, operator.index(k)), (None, None, "<="), out)
 
 
 @naming("triu")
-def triu(x: TensorLike, /, k: int = 0, *, out: Tensor | None = None) -> Tensor:
+def triu(x: TensorLike, /, k: int = 0, *, out: Out = None) -> Tensor:
     """A copy with zeros below the `k`-th diagonal of the last two axes."""
     return apply("triu", creation.plan_band, (x, operator.index(k)), (None, None, ">="), out)
 

@@ -20,11 +20,11 @@ from xlk.plans.any_wise import gives_tuple, plan_any_wise, result_shape
 from xlk.plans.custom import Parameters, Template, plan_template
 from xlk.plans.plan import OperandForm, Plan
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike
+from xlk.transfers import Out, TensorLike
 
 __all__ = ["any_wise", "kernel"]
 
-Outputs = Tensor | tuple[Tensor, ...] | None
+Outputs = Out | tuple[Out, ...]
 
 
 def any_wise(
@@ -61,7 +61,7 @@ def any_wise(
             out = _as_result_shape(output_t, operands, parameters)
     except Exception as error:
         raise named_error("any_wise", error) from None
-    results = apply_many("any_wise", plan_any_wise, operands, parameters, out)
+    results = apply_many("any_wise", plan_any_wise, operands, parameters, out, reads_out=True)
     if gives_tuple(op_text):
         return results
     return results[0] if output_t is None else output_t
@@ -71,12 +71,16 @@ def _dry_plan(name: str, operands: Sequence[Any], outs: Sequence[Tensor] = ()) -
     """A plan to look at and not to run: nothing is uploaded or compiled for it."""
 
     def describe(x: Any) -> OperandForm:
-        if isinstance(x, Tensor):
-            return x._layout
-        return describe_scalar(x) or Layout(np.shape(x), transfers.host_array(x).dtype)
+        return describe_scalar(x) or _layout(x)
 
     target = transfers.common_device(*operands, *outs)._target
-    return Plan(name, target, [describe(x) for x in operands], [x._layout for x in outs])
+    return Plan(name, target, [describe(x) for x in operands], [_layout(x) for x in outs])
+
+
+def _layout(x: Any) -> Layout:
+    if isinstance(x, Tensor):
+        return x._layout
+    return Layout(np.shape(x), transfers.host_array(x).dtype)
 
 
 def _as_result_shape(out: Tensor, operands: Sequence[Any], parameters: tuple[Any, ...]) -> Tensor:
@@ -97,7 +101,7 @@ class Kernel:
         template = self._template
         with naming(template.name):
             parameters = self._parameters(inputs, out, **keywords)
-        results = apply_many(template.name, plan_template, inputs, parameters, out)
+        results = apply_many(template.name, plan_template, inputs, parameters, out, reads_out=True)
         return results[0] if len(results) == 1 else results
 
     def source(self, *inputs: TensorLike, out: Outputs = None, **keywords: Any) -> str:
@@ -136,8 +140,8 @@ class Kernel:
         self, inputs: Sequence[Any], outs: tuple[Any, ...], shape: Any, dtype: DTypeLike
     ) -> tuple[tuple[Shape, DType], ...]:
         count = len(self._template.outputs)
-        if not all(isinstance(x, Tensor) for x in outs):
-            raise TypeError("out must be an xlk.Tensor, or a tuple of them")
+        if not all(isinstance(x, Tensor | np.ndarray) for x in outs):
+            raise TypeError("out must be an xlk.Tensor or a NumPy array, or a tuple of them")
         if shape is None and not outs:
             raise TypeError("needs shape= or out=")
         if shape is None:

@@ -10,7 +10,7 @@ from xlk.dtypes import DType
 from xlk.functions.layer_call import Activation, LayerCall, apply_layer
 from xlk.plans.gemm.linear import Emit, plan_dense
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike
+from xlk.transfers import Out, TensorLike
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def dense(
     bias: TensorLike = None,
     activation: Activation | None = None,
     multiplier: Tensor | None = None,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """`activation(x @ weights.T + bias) * multiplier`."""
     tensors, shape, dtype = weights.tensors, weights.shape, weights.dtype

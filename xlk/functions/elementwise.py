@@ -14,7 +14,7 @@ from xlk.dispatch import apply
 from xlk.errors import naming
 from xlk.plans.elementwise import plan_map
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike
+from xlk.transfers import Out, TensorLike
 
 __all__ = [
     "abs", "absolute", "acos", "acosh", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
@@ -36,16 +36,14 @@ _MAX_DECIMALS = 400  # 10 to this power is past every dtype
 
 
 class Unary(Protocol):
-    def __call__(self, x: TensorLike, /, *, out: Tensor | None = None) -> Tensor: ...
+    def __call__(self, x: TensorLike, /, *, out: Out = None) -> Tensor: ...
 
 
 class Binary(Protocol):
-    def __call__(
-        self, x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None
-    ) -> Tensor: ...
+    def __call__(self, x1: TensorLike, x2: TensorLike, /, *, out: Out = None) -> Tensor: ...
 
 
-def map_op(name: str, *operands: TensorLike, out: Tensor | None, row: str | None = None) -> Tensor:
+def map_op(name: str, *operands: TensorLike, out: Out, row: str | None = None) -> Tensor:
     """The public function `name`, which is the op table's `row` of the same name by default."""
     return apply(name, plan_map, operands, (ops.call, row or name), out)
 
@@ -53,7 +51,7 @@ def map_op(name: str, *operands: TensorLike, out: Tensor | None, row: str | None
 def unary(name: str, doc: str, row: str | None = None, module: str = __name__) -> Unary:
     parameters = (ops.call, row or name)
 
-    def function(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+    def function(x: TensorLike, /, *, out: Out = None) -> Tensor:
         return apply(name, plan_map, (x,), parameters, out)
 
     function.__name__ = function.__qualname__ = name
@@ -64,7 +62,7 @@ def unary(name: str, doc: str, row: str | None = None, module: str = __name__) -
 def binary(name: str, doc: str) -> Binary:
     parameters = (ops.call, name)
 
-    def function(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+    def function(x1: TensorLike, x2: TensorLike, /, *, out: Out = None) -> Tensor:
         return apply(name, plan_map, (x1, x2), parameters, out)
 
     function.__name__ = function.__qualname__ = name
@@ -162,7 +160,7 @@ bitwise_right_shift = right_shift = binary(
 )
 
 
-def pow(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+def pow(x1: TensorLike, x2: TensorLike, /, *, out: Out = None) -> Tensor:
     """x1 ** x2. An integer to the power of a negative int is a ValueError."""
     on_host = dtypes.is_scalar(x2)
     is_real = isinstance(x1, Tensor) and dtypes.is_float(x1.dtype)
@@ -177,7 +175,7 @@ def _is_negative_int(number: Any) -> bool:
 power = pow
 
 
-def round(x: TensorLike, /, decimals: int = 0, *, out: Tensor | None = None) -> Tensor:
+def round(x: TensorLike, /, decimals: int = 0, *, out: Out = None) -> Tensor:
     """Rounds to `decimals` places, halves to even. Integers keep their dtype."""
     with naming("round"):
         decimals = operator.index(decimals)
@@ -190,15 +188,13 @@ def round(x: TensorLike, /, decimals: int = 0, *, out: Tensor | None = None) -> 
 around = round
 
 
-def where(
-    condition: TensorLike, x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None
-) -> Tensor:
+def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /, *, out: Out = None) -> Tensor:
     """x1 where `condition` is true, and x2 elsewhere."""
     return map_op("where", condition, x1, x2, out=out)
 
 
 def clip(
-    x: TensorLike, /, min: TensorLike = None, max: TensorLike = None, *, out: Tensor | None = None
+    x: TensorLike, /, min: TensorLike = None, max: TensorLike = None, *, out: Out = None
 ) -> Tensor:
     """x, raised to `min` and then lowered to `max`. Either may be None. NaN passes through."""
     dtype = getattr(x, "dtype", None)
@@ -224,7 +220,7 @@ def _int_at_most(bound: TensorLike, highest: float) -> TensorLike:
     return highest if type(bound) is int and bound > highest else bound
 
 
-def nextafter(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+def nextafter(x1: TensorLike, x2: TensorLike, /, *, out: Out = None) -> Tensor:
     """The next value of the dtype after x1, in the direction of x2."""
     return apply("nextafter", plan_map, (x1, x2), (derived.nextafter,), out)
 
@@ -236,7 +232,7 @@ def nan_to_num(
     nan: float = 0.0,
     posinf: float | None = None,
     neginf: float | None = None,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """x with NaN and the infinities replaced; by default with 0 and the ends of the dtype."""
     given = (posinf is not None, neginf is not None)
@@ -252,7 +248,7 @@ def isclose(
     atol: float = 1e-8,
     equal_nan: bool = False,
     *,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """Whether |a - b| <= atol + rtol * |b|. An infinity is close only to itself."""
     return apply("isclose", plan_map, (a, b, rtol, atol), (derived.isclose, bool(equal_nan)), out)

@@ -6,14 +6,14 @@ import operator
 from typing import Any
 
 from xlk import dtypes, transfers
-from xlk.dispatch import apply
+from xlk.dispatch import apply, borrowing
 from xlk.errors import naming
 from xlk.functions.views import ravel
 from xlk.interception import compute, on_host
 from xlk.layout import check_index, normalize_axis
 from xlk.plans import indexing
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike, as_tensor
+from xlk.transfers import Out, TensorLike, as_tensor
 
 __all__ = ["gather", "take", "take_along_axis"]
 
@@ -46,8 +46,9 @@ def _operands(x: Any, indices: Any, axis: int | None, out: Any) -> tuple[tuple[T
 
 
 @naming("take")
+@borrowing
 def take(
-    x: TensorLike, indices: TensorLike, /, axis: int | None = None, *, out: Tensor | None = None
+    x: TensorLike, indices: TensorLike, /, axis: int | None = None, *, out: Out = None
 ) -> Tensor:
     """The entries at `indices` along `axis`, or in the flattened tensor."""
     operands, axis = _operands(x, indices, axis, out)
@@ -55,8 +56,9 @@ def take(
 
 
 @naming("take_along_axis")
+@borrowing
 def take_along_axis(
-    x: TensorLike, indices: TensorLike, /, axis: int | None = -1, *, out: Tensor | None = None
+    x: TensorLike, indices: TensorLike, /, axis: int | None = -1, *, out: Out = None
 ) -> Tensor:
     """For each line along `axis`, the entries that the same line of `indices` names."""
     operands, axis = _operands(x, indices, axis, out)
@@ -64,13 +66,14 @@ def take_along_axis(
 
 
 @naming("gather")
+@borrowing
 def gather(
     data: TensorLike,
     indices: TensorLike,
     axis: int = 0,
     batch_dims: int = 0,
     *,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """`take` for each entry of the first `batch_dims` axes, which `data` and `indices` share.
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from xlk import transfers
 from xlk.dtypes import as_dtype
-from xlk.errors import naming
+from xlk.errors import named, naming
 from xlk.functions.host import asarray
 from xlk.layout import Layout, Shape
 from xlk.runtime import driver
@@ -20,27 +20,34 @@ from xlk.tensor import Tensor, wrap
 
 __all__ = ["from_dlpack", "from_pyopencl"]
 
-# Few libraries can take an OpenCL buffer, so DLPack is given a copy on the host.
+# Few libraries can take an OpenCL buffer, so DLPack is given the host's memory.
 DLPACK_CPU = (1, 0)
 PICKLE_FORMAT = 1
 
 
 def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
-    """A tensor from an object that exports host memory through DLPack. The data is copied."""
+    """A tensor from an object that exports host memory through DLPack. The data is copied, unless
+    `copy=False` asks to share it."""
     if isinstance(x, Tensor):
         return asarray(x, device=device, copy=copy)
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"from_dlpack: {type(x).__name__} has no __dlpack__")
-    if copy is False:
-        raise BufferError("from_dlpack: copy=False, but moving data to the device takes a copy")
-    return asarray(x if transfers.is_torch(x) else np.from_dlpack(x), device=device)
+    data = x if transfers.is_torch(x) or isinstance(x, np.ndarray) else np.from_dlpack(x)
+    if copy is not False:
+        return asarray(data, device=device)
+    try:
+        return asarray(data, device=device, copy=False)
+    except ValueError as error:
+        raise BufferError(str(named("from_dlpack", error))) from None
 
 
 def to_dlpack(x: Tensor, *, stream: Any = None, copy: bool | None = None, **request: Any) -> Any:
-    if copy is False:
-        raise BufferError("__dlpack__: copy=False, but moving data to the host takes a copy")
+    try:
+        array = x.numpy(copy=copy is not False)
+    except ValueError as error:
+        raise BufferError(str(named("__dlpack__", error))) from None
     given = {name: value for name, value in request.items() if value is not None}
-    return x.numpy().__dlpack__(stream=stream, **given)
+    return array.__dlpack__(stream=stream, **given)
 
 
 @naming("from_pyopencl")

@@ -18,7 +18,7 @@ from xlk.plans.gemm.linear import FusedActivation, result_dtype
 from xlk.plans.plan import Planner
 from xlk.runtime.device import Device
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike
+from xlk.transfers import Out, TensorLike
 
 _known: WeakValueDictionary[Hashable, FusedActivation] = WeakValueDictionary()
 
@@ -71,7 +71,7 @@ def apply_layer(
     bias: TensorLike = None,
     activation: Activation | None = None,
     multiplier: Tensor | None = None,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """`activation(layer(x) + bias) * multiplier`."""
     if type(x) is not Tensor or not (bias is None or type(bias) is Tensor):

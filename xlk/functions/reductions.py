@@ -8,7 +8,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from xlk.dispatch import apply
+from xlk.dispatch import apply, borrowing
 from xlk.dtypes import DTypeLike, as_dtype
 from xlk.errors import named, naming
 from xlk.functions.views import reshape
@@ -16,7 +16,7 @@ from xlk.layout import Axes, as_ints
 from xlk.plans.reduce import plan_reduce
 from xlk.plans.scan import plan_scan
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike, as_tensor, common_device
+from xlk.transfers import Out, TensorLike, as_tensor, common_device
 
 __all__ = [
     "all", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "cumulative_prod",
@@ -24,12 +24,13 @@ __all__ = [
 ]  # fmt: skip
 
 
+@borrowing
 def _reduce(
     kind: str,
     x: TensorLike,
     axis: Axes,
     keepdims: bool,
-    out: Tensor | None,
+    out: Out,
     dtype: DTypeLike = None,
     *scalars: Any,
 ) -> Tensor:
@@ -48,7 +49,7 @@ def sum(
     /,
     axis: Axes = None,
     dtype: DTypeLike = None,
-    out: Tensor | None = None,
+    out: Out = None,
     keepdims: bool = False,
 ) -> Tensor:
     """The sum over `axis`: one axis, several, or by default all. Integers and bools are summed in
@@ -61,7 +62,7 @@ def prod(
     /,
     axis: Axes = None,
     dtype: DTypeLike = None,
-    out: Tensor | None = None,
+    out: Out = None,
     keepdims: bool = False,
 ) -> Tensor:
     """The product over `axis`. Integers and bools are multiplied in 64 bits, which wrap, unless
@@ -74,7 +75,7 @@ def mean(
     /,
     axis: Axes = None,
     dtype: DTypeLike = None,
-    out: Tensor | None = None,
+    out: Out = None,
     keepdims: bool = False,
 ) -> Tensor:
     """The mean over `axis`, or NaN if that is empty. Integers and bools give float32."""
@@ -86,7 +87,7 @@ def var(
     /,
     axis: Axes = None,
     dtype: DTypeLike = None,
-    out: Tensor | None = None,
+    out: Out = None,
     ddof: float | None = None,
     keepdims: bool = False,
     *,
@@ -102,7 +103,7 @@ def std(
     /,
     axis: Axes = None,
     dtype: DTypeLike = None,
-    out: Tensor | None = None,
+    out: Out = None,
     ddof: float | None = None,
     keepdims: bool = False,
     *,
@@ -119,43 +120,35 @@ def _correction(name: str, ddof: Any, correction: Any) -> Any:
     return 0 if value is None else value
 
 
-def max(
-    x: TensorLike, /, axis: Axes = None, out: Tensor | None = None, keepdims: bool = False
-) -> Tensor:
+def max(x: TensorLike, /, axis: Axes = None, out: Out = None, keepdims: bool = False) -> Tensor:
     """The largest element over `axis`, or NaN if any is."""
     return _reduce("max", x, axis, keepdims, out)
 
 
-def min(
-    x: TensorLike, /, axis: Axes = None, out: Tensor | None = None, keepdims: bool = False
-) -> Tensor:
+def min(x: TensorLike, /, axis: Axes = None, out: Out = None, keepdims: bool = False) -> Tensor:
     """The smallest element over `axis`, or NaN if any is."""
     return _reduce("min", x, axis, keepdims, out)
 
 
-def any(
-    x: TensorLike, /, axis: Axes = None, out: Tensor | None = None, keepdims: bool = False
-) -> Tensor:
+def any(x: TensorLike, /, axis: Axes = None, out: Out = None, keepdims: bool = False) -> Tensor:
     """Whether any element over `axis` is nonzero. NaN is nonzero."""
     return _reduce("any", x, axis, keepdims, out)
 
 
-def all(
-    x: TensorLike, /, axis: Axes = None, out: Tensor | None = None, keepdims: bool = False
-) -> Tensor:
+def all(x: TensorLike, /, axis: Axes = None, out: Out = None, keepdims: bool = False) -> Tensor:
     """Whether every element over `axis` is nonzero. NaN is nonzero."""
     return _reduce("all", x, axis, keepdims, out)
 
 
 def count_nonzero(
-    x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False, out: Tensor | None = None
+    x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False, out: Out = None
 ) -> Tensor:
     """The number of nonzero elements over `axis`, as int64."""
     return _reduce("count_nonzero", x, axis, keepdims, out)
 
 
 def argmax(
-    x: TensorLike, /, axis: int | None = None, out: Tensor | None = None, *, keepdims: bool = False
+    x: TensorLike, /, axis: int | None = None, out: Out = None, *, keepdims: bool = False
 ) -> Tensor:
     """The int64 index of the first largest element, or of the first NaN, along `axis`. Without an
     axis it is an index into the flattened tensor."""
@@ -163,7 +156,7 @@ def argmax(
 
 
 def argmin(
-    x: TensorLike, /, axis: int | None = None, out: Tensor | None = None, *, keepdims: bool = False
+    x: TensorLike, /, axis: int | None = None, out: Out = None, *, keepdims: bool = False
 ) -> Tensor:
     """The int64 index of the first smallest element, or of the first NaN, along `axis`. Without an
     axis it is an index into the flattened tensor."""
@@ -177,13 +170,14 @@ def _one_axis(name: str, axis: int | None) -> int | None:
         raise TypeError(f"{name}: axis must be one integer or None, not {axis!r}") from None
 
 
+@borrowing
 def _scan(
     name: str,
     kind: str,
     x: TensorLike,
     axis: int | None,
     dtype: DTypeLike,
-    out: Tensor | None,
+    out: Out,
     *,
     include_initial: bool = False,
     flatten: bool = False,
@@ -200,7 +194,7 @@ def cumulative_sum(
     /,
     axis: int | None = None,
     dtype: DTypeLike = None,
-    out: Tensor | None = None,
+    out: Out = None,
     *,
     include_initial: bool = False,
 ) -> Tensor:
@@ -214,7 +208,7 @@ def cumulative_prod(
     /,
     axis: int | None = None,
     dtype: DTypeLike = None,
-    out: Tensor | None = None,
+    out: Out = None,
     *,
     include_initial: bool = False,
 ) -> Tensor:
@@ -224,14 +218,14 @@ def cumulative_prod(
 
 
 def cumsum(
-    x: TensorLike, /, axis: int | None = None, dtype: DTypeLike = None, out: Tensor | None = None
+    x: TensorLike, /, axis: int | None = None, dtype: DTypeLike = None, out: Out = None
 ) -> Tensor:
     """As `cumulative_sum`, except that without an axis it runs over the flattened tensor."""
     return _scan("cumsum", "sum", x, axis, dtype, out, flatten=axis is None)
 
 
 def cumprod(
-    x: TensorLike, /, axis: int | None = None, dtype: DTypeLike = None, out: Tensor | None = None
+    x: TensorLike, /, axis: int | None = None, dtype: DTypeLike = None, out: Out = None
 ) -> Tensor:
     """As `cumulative_prod`, except that without an axis it runs over the flattened tensor."""
     return _scan("cumprod", "prod", x, axis, dtype, out, flatten=axis is None)

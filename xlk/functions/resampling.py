@@ -18,6 +18,7 @@ from xlk.plans.sampling.resample import plan_resample
 from xlk.plans.sampling.taps import Taps
 from xlk.runtime.device import Device
 from xlk.tensor import Tensor
+from xlk.transfers import Out
 
 
 class AxisRule(Protocol):
@@ -51,9 +52,7 @@ def _uploaded(rule: AxisRule, inputs: int, dtype: DType, device: Device) -> _Upl
     return _Uploaded(indices, weights, taps.is_ragged)
 
 
-def resample(
-    name: str, x: Tensor, rules: Mapping[int, AxisRule], out: Tensor | None = None
-) -> Tensor:
+def resample(name: str, x: Tensor, rules: Mapping[int, AxisRule], out: Out = None) -> Tensor:
     """`x` with the axes in `rules` resized. The dtype is kept: integers round and saturate."""
     shape = tuple(rules[a].outputs if a in rules else n for a, n in enumerate(x.shape))
     with naming(name):

@@ -11,14 +11,12 @@ from xlk.plans.image.color import plan_convert_color, plan_transform_color
 from xlk.plans.image.histogram import plan_histogram
 from xlk.plans.image.tables import plan_lut, plan_lut3d
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike
+from xlk.transfers import Out, TensorLike
 
 __all__ = ["convert_color", "histogram", "lut", "lut3d", "transform_color"]
 
 
-def convert_color(
-    img: TensorLike, source: str, target: str, *, out: Tensor | None = None
-) -> Tensor:
+def convert_color(img: TensorLike, source: str, target: str, *, out: Out = None) -> Tensor:
     """Converts between "rgb", "bgr", "rgba", "bgra", "gray", "hsv", "lab" and "xyz".
 
     Ranges are OpenCV's; "hsv" and "lab" exist for uint8 and floats. A "gray" result is `(H, W)`.
@@ -27,14 +25,14 @@ def convert_color(
 
 
 @naming("transform_color")
-def transform_color(img: TensorLike, matrix: TensorLike, *, out: Tensor | None = None) -> Tensor:
+def transform_color(img: TensorLike, matrix: TensorLike, *, out: Out = None) -> Tensor:
     """`matrix @ pixel` for a C x C matrix. A further column is added, in the image's own range."""
     operands = (img, narrowed(matrix))
     return apply("transform_color", plan_transform_color, operands, (), out)
 
 
 @naming("lut")
-def lut(img: TensorLike, table: TensorLike, *, out: Tensor | None = None) -> Tensor:
+def lut(img: TensorLike, table: TensorLike, *, out: Out = None) -> Tensor:
     """Replaces each sample by its entry in `table`, which is `(N,)`, or `(N, C)` by channel.
 
     An integer image needs an entry for each level. For a float image the entries span 0 to 1 and
@@ -45,7 +43,7 @@ def lut(img: TensorLike, table: TensorLike, *, out: Tensor | None = None) -> Ten
 
 
 @naming("lut3d")
-def lut3d(img: TensorLike, cube: TensorLike, *, out: Tensor | None = None) -> Tensor:
+def lut3d(img: TensorLike, cube: TensorLike, *, out: Out = None) -> Tensor:
     """Interpolates `cube[c0, c1, c2]` trilinearly. Each axis spans the range of a channel.
 
     The cube is `(N0, N1, N2, 3)`, with colours in the image's range. A fourth channel is kept.
@@ -54,7 +52,7 @@ def lut3d(img: TensorLike, cube: TensorLike, *, out: Tensor | None = None) -> Te
     return apply("lut3d", plan_lut3d, (img, cube, *getattr(cube, "shape", ())[:3]), (), out)
 
 
-def histogram(img: TensorLike, bins: int = 256, *, out: Tensor | None = None) -> Tensor:
+def histogram(img: TensorLike, bins: int = 256, *, out: Out = None) -> Tensor:
     """Int64 counts of shape `(C, bins)`, in equal bins over the range of the dtype.
 
     For floats that is 0 to 1, with 1 in the last bin; other values and NaN are not counted.

@@ -8,14 +8,14 @@ from xlk.image.operands import narrowed
 from xlk.interception import compute
 from xlk.plans.image.compositing import plan_blend, plan_chroma_key, plan_over
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike
+from xlk.transfers import Out, TensorLike
 
 __all__ = ["blend", "chroma_key", "over"]
 
 
 @naming("blend")
 def blend(
-    foreground: TensorLike, background: TensorLike, alpha: TensorLike, *, out: Tensor | None = None
+    foreground: TensorLike, background: TensorLike, alpha: TensorLike, *, out: Out = None
 ) -> Tensor:
     """foreground * alpha + background * (1 - alpha).
 
@@ -36,7 +36,7 @@ def over(
     background: TensorLike,
     *,
     premultiplied: bool = False,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """Lays `overlay`, whose fourth channel is alpha, on a background of three or four channels.
 
@@ -53,7 +53,7 @@ def chroma_key(
     tolerance: float,
     softness: float,
     source: str = "bgr",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """Float32 alpha that is 0 near the colour `key`: clip((d - tolerance) / softness, 0, 1).
 

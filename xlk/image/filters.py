@@ -15,7 +15,7 @@ from xlk.layout import Shape, is_one_int
 from xlk.plans.image import filters as plans
 from xlk.plans.image.common import BORDERS, choice
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike
+from xlk.transfers import Out, TensorLike
 
 __all__ = ["box_blur", "dilate", "erode", "filter2d", "gaussian_blur", "sep_filter2d"]
 
@@ -29,7 +29,7 @@ def gaussian_blur(
     *,
     border: str = "reflect101",
     value: TensorLike = 0,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """A Gaussian blur. `sigma` and `ksize` are each one number or (vertical, horizontal).
 
@@ -48,7 +48,7 @@ def box_blur(
     *,
     border: str = "reflect101",
     value: TensorLike = 0,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """The mean of the `ksize` pixels around each. A larger box takes no longer."""
     with naming("box_blur"):
@@ -63,7 +63,7 @@ def filter2d(
     *,
     border: str = "reflect101",
     value: TensorLike = 0,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """Correlates each channel with `kernel`, (height, width), centred on the pixel."""
     with naming("filter2d"):
@@ -79,7 +79,7 @@ def sep_filter2d(
     *,
     border: str = "reflect101",
     value: TensorLike = 0,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """Correlates each row with `kernel_x` and each column with `kernel_y`, and rounds once."""
     with naming("sep_filter2d"):
@@ -99,7 +99,7 @@ def erode(
     *,
     shape: str = "rect",
     iterations: int = 1,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """The minimum over a "rect" or "ellipse" around each pixel. What lies outside is ignored."""
     with naming("erode"):
@@ -113,7 +113,7 @@ def dilate(
     *,
     shape: str = "rect",
     iterations: int = 1,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """The maximum over a "rect" or "ellipse" around each pixel. What lies outside is ignored."""
     with naming("dilate"):

@@ -18,7 +18,7 @@ from xlk.plans.image.sampler import TAPS
 from xlk.plans.image.warp import check_matrix_shape, plan_remap, plan_warp
 from xlk.plans.window import as_size
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike, host_array
+from xlk.transfers import Out, TensorLike, host_array
 
 __all__ = ["remap", "resize", "warp_affine", "warp_perspective"]
 
@@ -31,7 +31,7 @@ def resize(
     height: int,
     width: int,
     interpolation: str = "linear",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """The image scaled to `height` by `width`.
 
@@ -54,7 +54,7 @@ def warp_affine(
     border: str = "constant",
     value: TensorLike = 0,
     inverse: bool = False,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """The image moved by a 2 x 3 matrix, which takes its `(x, y, 1)` to the result's `(x, y)`.
 
@@ -75,7 +75,7 @@ def warp_perspective(
     border: str = "constant",
     value: TensorLike = 0,
     inverse: bool = False,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """`warp_affine` for a 3 x 3 homography, which takes `(x, y, 1)` to `(w x', w y', w)`."""
     size = height, width
@@ -90,7 +90,7 @@ def remap(
     interpolation: str = "linear",
     border: str = "constant",
     value: TensorLike = 0,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """The image sampled at column `map_x[y, x]` and row `map_y[y, x]`, for each `(y, x)`.
 
@@ -111,7 +111,7 @@ def _warp(
     border: str,
     value: TensorLike,
     inverse: bool,
-    out: Tensor | None,
+    out: Out,
 ) -> Tensor:
     name = f"warp_{kind}"
     with naming(name):

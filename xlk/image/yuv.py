@@ -6,7 +6,7 @@ from xlk.dispatch import apply
 from xlk.errors import named
 from xlk.plans.image.yuv import decoding, encoding, plan_from_yuv, plan_to_yuv
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike
+from xlk.transfers import Out, TensorLike
 
 __all__ = ["from_yuv", "to_yuv"]
 
@@ -18,7 +18,7 @@ def from_yuv(
     matrix: str,
     to: str = "bgr",
     range: str = "limited",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """Decodes "nv12", "i420" or "yuyv" to uint8, or "p010" to full-scale uint16.
 
@@ -40,7 +40,7 @@ def to_yuv(
     matrix: str,
     source: str = "bgr",
     range: str = "limited",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """Encodes an image of any dtype as one array: `(H, W, 2)` for "yuyv", else `(H * 3 / 2, W)`.
 

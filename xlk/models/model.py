@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from xlk import dispatch, dtypes, interception, transfers
+from xlk import dispatch, dtypes, interception, sharing, transfers
 from xlk.errors import ModelError
 from xlk.functions.pickling import arguments_of, state_of
 from xlk.models import stored
@@ -87,21 +87,21 @@ class Model:
         return str(plan.explain(*self._uploaded(values)))
 
     def _results(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> tuple[Tensor, ...]:
-        """A model writes to no input, so a CPU reads a large array where it lies."""
+        """A model writes to no input, so a large array is read where it lies."""
         plan, values = self._plan(inputs, named)
-        tensors, borrowed = [], []
-        for x in values:
-            if (
-                not isinstance(x, Tensor)
-                and (own := transfers.borrowed(x, self._device)) is not None
-            ):
-                borrowed.append(x := own)
-            tensors.append(transfers.as_tensor(x, self._device))
+        lent = [self._borrowed(x) for x in values]
+        tensors = self._uploaded([x if y is None else y for x, y in zip(values, lent, strict=True)])
         try:
             results: tuple[Tensor, ...] = plan(*tensors)
         finally:
-            transfers.give_back(borrowed)
+            if any(x is not None for x in lent):
+                self._device._queue.finish()
         return results
+
+    def _borrowed(self, x: Tensor | HostArray) -> Tensor | None:
+        if type(x) is np.ndarray and x.flags.c_contiguous and sharing.is_worth_borrowing(x):
+            return sharing.borrow(x, self._device)
+        return None
 
     def _uploaded(self, values: Sequence[Tensor | HostArray]) -> list[Tensor]:
         return [transfers.as_tensor(x, self._device) for x in values]

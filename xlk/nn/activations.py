@@ -7,7 +7,7 @@ from functools import partial
 
 from xlk.functions.elementwise import map_op, tanh, unary
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike
+from xlk.transfers import Out, TensorLike
 
 __all__ = [
     "elu", "gelu", "hardsigmoid", "hardswish", "leaky_relu", "mish", "relu", "sigmoid", "silu",
@@ -25,19 +25,17 @@ mish = _unary("mish", "x * tanh(softplus(x)).")
 softsign = _unary("softsign", "x / (1 + |x|).")
 
 
-def leaky_relu(
-    x: TensorLike, /, negative_slope: float = 0.01, *, out: Tensor | None = None
-) -> Tensor:
+def leaky_relu(x: TensorLike, /, negative_slope: float = 0.01, *, out: Out = None) -> Tensor:
     """x where it is positive, and `negative_slope` * x elsewhere."""
     return map_op("leaky_relu", x, negative_slope, out=out)
 
 
-def elu(x: TensorLike, /, alpha: float = 1.0, *, out: Tensor | None = None) -> Tensor:
+def elu(x: TensorLike, /, alpha: float = 1.0, *, out: Out = None) -> Tensor:
     """x where it is positive, and `alpha` * (exp(x) - 1) elsewhere."""
     return map_op("elu", x, alpha, out=out)
 
 
-def gelu(x: TensorLike, /, approximate: str = "none", *, out: Tensor | None = None) -> Tensor:
+def gelu(x: TensorLike, /, approximate: str = "none", *, out: Out = None) -> Tensor:
     """x times the standard normal distribution function of x. `approximate="tanh"` gives
     x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))) instead."""
     if approximate not in ("none", "tanh"):
@@ -46,7 +44,7 @@ def gelu(x: TensorLike, /, approximate: str = "none", *, out: Tensor | None = No
 
 
 def softplus(
-    x: TensorLike, /, beta: float = 1.0, threshold: float = 20.0, *, out: Tensor | None = None
+    x: TensorLike, /, beta: float = 1.0, threshold: float = 20.0, *, out: Out = None
 ) -> Tensor:
     """log(1 + exp(`beta` * x)) / `beta`, or x itself where `beta` * x exceeds `threshold`."""
     return map_op("softplus", x, beta, threshold, out=out)

@@ -7,7 +7,7 @@ import numpy as np
 from xlk.dispatch import apply
 from xlk.plans.attention import plan_attention
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike
+from xlk.transfers import Out, TensorLike
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -25,7 +25,7 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
     causal_offset: int | np.integer = 0,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """`softmax(q @ k.mT * scale + attn_mask) @ v`, without storing the scores.
 

@@ -5,18 +5,19 @@
 
 from __future__ import annotations
 
-from xlk.dispatch import apply
+from xlk.dispatch import apply, borrowing
 from xlk.errors import naming
 from xlk.plans.channels import plan_batch_norm, plan_group_norm, plan_pixel_shuffle, plan_prelu
 from xlk.plans.window import DenseLayout, as_size, check_dense_layout
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike, as_tensor, common_device
+from xlk.transfers import Out, TensorLike, as_tensor, common_device
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "pixel_shuffle", "pixel_unshuffle", "prelu"]
 
 
+@borrowing
 def prelu(
-    x: TensorLike, weight: TensorLike, *, layout: DenseLayout = "NCHW", out: Tensor | None = None
+    x: TensorLike, weight: TensorLike, *, layout: DenseLayout = "NCHW", out: Out = None
 ) -> Tensor:
     """x where it is positive, and `weight` * x elsewhere. `weight` is one number, or one for each
     channel."""
@@ -38,7 +39,7 @@ def batch_norm(
     eps: float = 1e-5,
     *,
     layout: DenseLayout = "NCHW",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """(x - running_mean) / sqrt(running_var + eps) * weight + bias, each of which has a value for
     each channel. It is for inference: `training` must be false, and `momentum` is not used."""
@@ -61,7 +62,7 @@ def instance_norm(
     eps: float = 1e-5,
     *,
     layout: DenseLayout = "NCHW",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """(x - mean) / sqrt(variance + eps) * weight + bias, over each channel of each image. Without
     `use_input_stats` it takes the running statistics instead. They are never updated."""
@@ -81,7 +82,7 @@ def group_norm(
     eps: float = 1e-5,
     *,
     layout: DenseLayout = "NCHW",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """(x - mean) / sqrt(variance + eps) * weight + bias, over each of `num_groups` runs of channels
     in each image. `weight` and `bias` have a value for each channel."""
@@ -91,7 +92,7 @@ def group_norm(
 
 
 def pixel_shuffle(
-    x: TensorLike, upscale_factor: int, *, layout: DenseLayout = "NCHW", out: Tensor | None = None
+    x: TensorLike, upscale_factor: int, *, layout: DenseLayout = "NCHW", out: Out = None
 ) -> Tensor:
     """Turns each run of `upscale_factor`² channels into a square of pixels in one channel."""
     with naming("pixel_shuffle"):
@@ -100,7 +101,7 @@ def pixel_shuffle(
 
 
 def pixel_unshuffle(
-    x: TensorLike, downscale_factor: int, *, layout: DenseLayout = "NCHW", out: Tensor | None = None
+    x: TensorLike, downscale_factor: int, *, layout: DenseLayout = "NCHW", out: Out = None
 ) -> Tensor:
     """The inverse of `pixel_shuffle`: each square of pixels becomes a run of channels."""
     with naming("pixel_unshuffle"):

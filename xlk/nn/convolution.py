@@ -28,7 +28,7 @@ from xlk.plans.window import (
     check_dense_layout,
 )
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike, as_tensor
+from xlk.transfers import Out, TensorLike, as_tensor
 
 __all__ = ["Conv2d", "conv1d", "conv2d"]
 
@@ -68,7 +68,7 @@ def conv2d(
     groups: int = 1,
     *,
     layout: str = "NCHW",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """The cross-correlation of `x`, padded with zeros, with `weight`, plus `bias`. `weight` is
     `[out, in / groups, height, width]` in both layouts. For weights that are used again, `Conv2d`
@@ -97,7 +97,7 @@ def conv1d(
     groups: int = 1,
     *,
     layout: DenseLayout = "NCHW",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """`conv2d` without a height: `x` is `[batch, in, length]`, or `[batch, length, in]` with
     `layout="NHWC"`, and `weight` is `[out, in / groups, width]`."""
@@ -167,7 +167,7 @@ class Conv2d:
         """The layer's own copy of its bias."""
         return self._bias
 
-    def __call__(self, x: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    def __call__(self, x: TensorLike, *, out: Out = None) -> Tensor:
         weight = self._packed
         layer = LayerCall(plan_convolution, (weight,), weight.dtype, (self._filters, True))
         return apply_layer("Conv2d", layer, x, self._bias, self._activation, out=out)

@@ -18,7 +18,7 @@ from xlk.functions.pickling import arguments_of, state_of
 from xlk.nn.activations import ACTIVATIONS, silu
 from xlk.plans.gemm.linear import check_bias, emit_packed, emit_strided, plan_pack
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike, as_tensor
+from xlk.transfers import Out, TensorLike, as_tensor
 
 __all__ = ["MLP", "Linear", "linear", "perm021fc"]
 
@@ -73,7 +73,7 @@ def linear(
     bias: TensorLike = None,
     *,
     activation: ActivationLike = None,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """`activation(x @ weight.T + bias)`, for `x` of `[..., in]` and `weight` of `[out, in]`, which
     may be a `QuantizedTensor`. `activation` is a name such as "gelu" or a function of tensors; an
@@ -91,7 +91,7 @@ def perm021fc(
     bias: TensorLike = None,
     *,
     activation: ActivationLike = None,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """A linear layer over the middle axis: `y[b, m, n] = sum(x[b, :, m] * weight[:, n]) + bias[n]`,
     and then `activation`. `x` is `[B, K, M]` and is not copied; the result is `[B, M, N]`."""
@@ -134,7 +134,7 @@ class LinearLayer:
         """The layer's own copy of its bias."""
         return self._bias
 
-    def __call__(self, x: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    def __call__(self, x: TensorLike, *, out: Out = None) -> Tensor:
         return dense(self._name, x, self._weights, self._bias, self._activation, None, out)
 
     def __repr__(self) -> str:
@@ -214,7 +214,7 @@ class MLP:
         self._up, self._down, self._gate, self._described = up, down, gate, activation
         self._activation = (gate or up)._followed_by(function)
 
-    def __call__(self, x: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    def __call__(self, x: TensorLike, *, out: Out = None) -> Tensor:
         first, multiplier = self._up, None
         if self._gate is not None:
             with naming("MLP"):

@@ -6,19 +6,20 @@ Each takes any view and any axis. Integers give float32; narrow floats are compu
 from __future__ import annotations
 
 from xlk import dtypes
-from xlk.dispatch import apply
+from xlk.dispatch import apply, borrowing
 from xlk.errors import naming
 from xlk.layout import Axes, ShapeLike, as_ints
 from xlk.plans.norms import plan_affine_norm, plan_norm, plan_rotate_half
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike, as_tensor, common_device
+from xlk.transfers import Out, TensorLike, as_tensor, common_device
 
 __all__ = [
     "grn", "layer_norm", "log_softmax", "normalize_l2", "rms_norm", "rotate_half", "softmax",
 ]  # fmt: skip
 
 
-def _norm(kind: str, x: TensorLike, axis: Axes, out: Tensor | None, *eps: float) -> Tensor:
+@borrowing
+def _norm(kind: str, x: TensorLike, axis: Axes, out: Out, *eps: float) -> Tensor:
     if type(axis) is int and type(x) is Tensor:
         return apply(kind, plan_norm, (x, *eps), (kind, (axis,)), out)
     with naming(kind):
@@ -27,24 +28,22 @@ def _norm(kind: str, x: TensorLike, axis: Axes, out: Tensor | None, *eps: float)
     return apply(kind, plan_norm, (x, *eps), (kind, axes), out)
 
 
-def softmax(x: TensorLike, axis: Axes = -1, *, out: Tensor | None = None) -> Tensor:
+def softmax(x: TensorLike, axis: Axes = -1, *, out: Out = None) -> Tensor:
     """exp(x) / sum(exp(x)) along `axis`, without overflow. An element of -inf gives 0."""
     return _norm("softmax", x, axis, out)
 
 
-def log_softmax(x: TensorLike, axis: Axes = -1, *, out: Tensor | None = None) -> Tensor:
+def log_softmax(x: TensorLike, axis: Axes = -1, *, out: Out = None) -> Tensor:
     """The logarithm of `softmax`, which stays finite where that rounds to 0."""
     return _norm("log_softmax", x, axis, out)
 
 
-def normalize_l2(
-    x: TensorLike, axis: Axes = -1, eps: float = 1e-12, *, out: Tensor | None = None
-) -> Tensor:
+def normalize_l2(x: TensorLike, axis: Axes = -1, eps: float = 1e-12, *, out: Out = None) -> Tensor:
     """x / sqrt(max(sum(x²), eps)), with the sum over `axis`, which may be a tuple."""
     return _norm("normalize_l2", x, axis, out, eps)
 
 
-def grn(x: TensorLike, bias: float, *, out: Tensor | None = None) -> Tensor:
+def grn(x: TensorLike, bias: float, *, out: Out = None) -> Tensor:
     """Global response normalization: x / sqrt(sum(x²) + bias), with the sum over axis 1."""
     return _norm("grn", x, 1, out, bias)
 
@@ -56,7 +55,7 @@ def layer_norm(
     bias: TensorLike = None,
     eps: float = 1e-5,
     *,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """(x - mean) / sqrt(variance + eps) * weight + bias, over the last axes of x, whose shape is
     `normalized_shape`. That is also the shape of `weight` and `bias`."""
@@ -65,13 +64,14 @@ def layer_norm(
     return apply("layer_norm", plan_affine_norm, (x, eps, weight, bias), parameters, out)
 
 
+@borrowing
 def rms_norm(
     x: TensorLike,
     normalized_shape: ShapeLike,
     weight: TensorLike = None,
     eps: float | None = None,
     *,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """x / sqrt(mean(x²) + eps) * weight, over the last axes of x, whose shape is
     `normalized_shape`. `eps` is by default the machine epsilon of float32, or of float64 for
@@ -84,7 +84,7 @@ def rms_norm(
     return apply("rms_norm", plan_affine_norm, (x, eps, weight, None), parameters, out)
 
 
-def rotate_half(x: TensorLike, *, out: Tensor | None = None) -> Tensor:
+def rotate_half(x: TensorLike, *, out: Out = None) -> Tensor:
     """The second half of the last axis, negated, followed by its first half, as rotary position
     embeddings need. The axis must have an even length, and the dtype is kept."""
     return apply("rotate_half", plan_rotate_half, (x,), (), out)

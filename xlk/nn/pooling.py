@@ -14,7 +14,7 @@ from xlk.layout import ShapeLike, as_shape, is_one_int
 from xlk.plans.pooling import forward, gradient, layouts
 from xlk.plans.window import PaddingLike, PairLike, as_size, as_window, check_layout
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike
+from xlk.transfers import Out, TensorLike
 
 __all__ = [
     "adaptive_avg_pool2d",
@@ -34,13 +34,13 @@ __all__ = [
 def max_pool2d(
     x: TensorLike, kernel_size: PairLike, stride: PairLike | None = ..., padding: PaddingLike = ...,
     *, dilation: PairLike = ..., ceil_mode: bool = ..., return_indices: Literal[False] = ...,
-    layout: str = ..., out: Tensor | None = ...,
+    layout: str = ..., out: Out = ...,
 ) -> Tensor: ...  # fmt: skip
 @overload
 def max_pool2d(
     x: TensorLike, kernel_size: PairLike, stride: PairLike | None = ..., padding: PaddingLike = ...,
     *, dilation: PairLike = ..., ceil_mode: bool = ..., return_indices: Literal[True],
-    layout: str = ..., out: tuple[Tensor, Tensor] | None = ...,
+    layout: str = ..., out: tuple[Out, Out] | None = ...,
 ) -> tuple[Tensor, Tensor]: ...  # fmt: skip
 def max_pool2d(
     x: TensorLike,
@@ -52,7 +52,7 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
     layout: str = "NCHW",
-    out: Tensor | tuple[Tensor, Tensor] | None = None,
+    out: Out | tuple[Out, Out] = None,
 ) -> Tensor | tuple[Tensor, ...]:
     """The maximum of each window; with `return_indices`, also its int64 `row * W + column`.
 
@@ -90,7 +90,7 @@ def avg_pool2d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     layout: str = "NCHW",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """The average of each window, in `x`'s dtype: an integer one is rounded to nearest even.
 
@@ -137,7 +137,7 @@ def max_pool2d_grad(
     dilation: PairLike = 1,
     ceil_mode: bool = False,
     layout: str = "NCHW",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """The gradient of `max_pool2d` at `x`: each element of `dy` goes to its window's first maximum.
 
@@ -160,7 +160,7 @@ def avg_pool2d_grad(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     layout: str = "NCHW",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """The gradient of `avg_pool2d`: each element of `dy` is shared equally over its window."""
     with naming("avg_pool2d_grad"):
@@ -180,7 +180,7 @@ def quantized_max_pool2d(
     dilation: PairLike = 1,
     ceil_mode: bool = False,
     layout: str = "NCHW",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """`max_pool2d(x) * scale` saturated to int8 or, plus an `offset`, to uint8, in one kernel."""
     name = "quantized_max_pool2d"
@@ -201,7 +201,7 @@ def quantized_avg_pool2d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     layout: str = "NCHW",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """`avg_pool2d(x) * scale` saturated to int8 or, plus an `offset`, to uint8, in one kernel."""
     name = "quantized_avg_pool2d"
@@ -216,7 +216,7 @@ def adaptive_max_pool2d(
     output_size: int | Sequence[int | None],
     *,
     layout: str = "NCHW",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """The maximum of each of `output_size` bins that cover the image. None keeps an axis's size."""
     return _adaptive("adaptive_max_pool2d", "max", x, output_size, layout, out)
@@ -227,14 +227,14 @@ def adaptive_avg_pool2d(
     output_size: int | Sequence[int | None],
     *,
     layout: str = "NCHW",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """The average of each of `output_size` bins that cover the image. None keeps an axis's size."""
     return _adaptive("adaptive_avg_pool2d", "mean", x, output_size, layout, out)
 
 
 def _adaptive(
-    name: str, kind: str, x: TensorLike, size: TensorLike, layout: str, out: Tensor | None
+    name: str, kind: str, x: TensorLike, size: TensorLike, layout: str, out: Out
 ) -> Tensor:
     with naming(name):
         sizes = (size, size) if is_one_int(size) else tuple(size)
@@ -252,7 +252,7 @@ def convert_layout(
     *,
     c0: int = 16,
     channels: int | None = None,
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """A copy of `x` in another of the layouts "NCHW", "NHWC" and "NC1HWC0".
 

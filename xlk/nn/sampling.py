@@ -10,14 +10,14 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 
 from xlk import dtypes, transfers
-from xlk.dispatch import apply
+from xlk.dispatch import apply, borrowing
 from xlk.errors import naming
 from xlk.functions.resampling import resample
 from xlk.plans.sampling import taps
 from xlk.plans.sampling.grid import plan_grid_sample
 from xlk.plans.window import DenseLayout, as_size, check_dense_layout
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike
+from xlk.transfers import Out, TensorLike
 
 __all__ = ["grid_sample", "interpolate"]
 
@@ -97,6 +97,7 @@ def _sizes_and_scales(
     ]
 
 
+@borrowing
 def interpolate(
     x: TensorLike,
     size: int | Sequence[int] | None = None,
@@ -107,7 +108,7 @@ def interpolate(
     antialias: bool = False,
     *,
     layout: DenseLayout = "NCHW",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """Resizes the one, two or three axes of `x` that are neither its batch nor its channels, to
     `size` or by `scale_factor`. The dtype is kept."""
@@ -144,7 +145,7 @@ def grid_sample(
     align_corners: bool | None = None,
     *,
     layout: DenseLayout = "NCHW",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """The values of `x` at the places in `grid`, which is `[batch, height, width, 2]` and holds
     (x, y), from -1 to 1 across the image. For a volume it has a depth too, and holds (x, y, z)."""

@@ -15,7 +15,7 @@ from xlk.plans.conv.transposed import WEIGHT_ORDER, Spread, TransposedFilters, p
 from xlk.plans.window import DenseLayout, PairLike, as_pair, as_size, check_dense_layout
 from xlk.runtime.device import Device
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike
+from xlk.transfers import Out, TensorLike
 
 __all__ = ["conv_transpose2d"]
 
@@ -78,7 +78,7 @@ def conv_transpose2d(
     dilation: PairLike = 1,
     *,
     layout: DenseLayout = "NCHW",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """The transpose of `conv2d`: each pixel of `x` adds a window of `weight` to the result, at
     steps of `stride`. `weight` is `[in, out / groups, height, width]` in both layouts. `padding` is
@@ -125,7 +125,7 @@ class TransposedConvolution:
             self._bias = None if bias is None else transfers.as_tensor(bias, device)
 
     def __call__(
-        self, x: TensorLike, crop: Sequence[int] = (0, 0, 0, 0), *, out: Tensor | None = None
+        self, x: TensorLike, crop: Sequence[int] = (0, 0, 0, 0), *, out: Out = None
     ) -> Tensor:
         weight, (stride, *others) = self.weight, self._settings
         filters = _filters(weight.shape, stride, crop, *others)  # type: ignore[arg-type]

@@ -13,7 +13,7 @@ from xlk.plans.quant.storage import QuantFormat
 from xlk.quant.formats import check_bits, check_group_size
 from xlk.quant.tensor import QuantizedTensor, product_weights, wrap_parts
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike
+from xlk.transfers import Out, TensorLike
 
 
 def quantize(
@@ -53,7 +53,7 @@ def qmatmul(
     qw: QuantizedTensor,
     *,
     activations: Literal["float", "int8"] = "float",
-    out: Tensor | None = None,
+    out: Out = None,
 ) -> Tensor:
     """`x @ qw.dequantize().T` for a float `x` of shape `[..., in]`, in x's dtype, without making
     the float matrix. `activations="int8"` rounds blocks of x to 8 bits and multiplies in integers,

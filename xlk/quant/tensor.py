@@ -16,7 +16,7 @@ from xlk.quant import formats, panels
 from xlk.runtime.device import Device
 from xlk.runtime.selection import DeviceLike, get_device
 from xlk.tensor import Tensor
-from xlk.transfers import TensorLike
+from xlk.transfers import Out, TensorLike
 
 
 class QuantizedTensor(HasWeights):
@@ -106,7 +106,7 @@ class QuantizedTensor(HasWeights):
     def device(self) -> Device:
         return self._device
 
-    def dequantize(self, *, out: Tensor | None = None) -> Tensor:
+    def dequantize(self, *, out: Out = None) -> Tensor:
         """The weights as a float32 tensor `[out, in]`."""
         return dispatch.apply("dequantize", plan_dequantize, self._parts, (self._format,), out)
 

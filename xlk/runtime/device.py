@@ -60,6 +60,11 @@ class Device:
         """The `pyopencl.CommandQueue` that all of this device's work is on."""
         return self._queue.share()
 
+    @property
+    def shares_host_memory(self) -> bool:
+        """Whether kernels work in NumPy's arrays themselves, as on CPUs and integrated GPUs."""
+        return self._queue.host_memory.is_shared
+
     @cached_property
     def _queue(self) -> WorkQueue:
         driver.claim()

@@ -173,6 +173,10 @@ class Executable:
         except self._error as error:
             raise translate(error) from error
 
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return tuple(step.source for step in self._steps if isinstance(step, _Step))
+
     def parts(self) -> list[object]:
         """The containers that only this refers to, itself among them. None is in a cycle."""
         found: list[object] = [self, self._steps, self._scalars, self.results, self.allocations]

@@ -26,6 +26,7 @@ Constants = Callable[[], Mapping[int, Any]]
 
 # Read without a lock, so that a hit never waits for another thread's compile.
 entries: dict[Hashable, Executable] = {}
+_asked_about: set[tuple[str, ...]] = set()
 _lock = threading.Lock()
 _untrack = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
 
@@ -95,6 +96,13 @@ def find(signature: Signature, device: Device) -> Executable:
     return found
 
 
+def is_first_use(built: Executable) -> bool:
+    """True the first time that it is asked about these kernels."""
+    is_new = (sources := built.sources) not in _asked_about
+    _asked_about.add(sources)
+    return is_new
+
+
 def warm(signatures: Sequence[Signature], device: Device, *, with_own: bool = False) -> None:
     """Builds the general kernels of these calls, and lets them fall back on those from now on."""
 
@@ -133,5 +141,6 @@ def clear_cache() -> None:
     programs.clear()
     with _lock:
         entries.clear()
+        _asked_about.clear()
         general_plans.warmed.clear()
         counters.hits = counters.misses = counters.compiles = counters.disk_hits = 0

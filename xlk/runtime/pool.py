@@ -33,7 +33,7 @@ class MemoryInfo:
 class Storage:
     """One buffer, shared by a tensor and its views. The last reference returns it to the pool."""
 
-    __slots__ = ("buffer", "nbytes", "pool")
+    __slots__ = ("__weakref__", "buffer", "nbytes", "pool")
 
     def __init__(self, buffer: Any, nbytes: int, pool: Pool | None) -> None:
         self.buffer, self.nbytes, self.pool = buffer, nbytes, pool
@@ -52,6 +52,23 @@ class Storage:
             pool.live -= self.nbytes
 
 
+class Loan:
+    """Takes a buffer from its last tensor, and returns it to the pool when it is dropped itself.
+    Meanwhile the memory is the host's, and does not count as live."""
+
+    __slots__ = ("_buffer", "_idle", "mapping")
+
+    def __init__(self, storage: Storage, mapping: object) -> None:
+        assert storage.pool is not None
+        self._buffer, self._idle = storage.buffer, storage.pool.free[storage.nbytes]
+        self.mapping = mapping
+        storage.disown()
+
+    def __del__(self) -> None:
+        self.mapping = None
+        self._idle.append(self._buffer)
+
+
 def size_class(nbytes: int) -> int:
     """Rounds up by at most a sixteenth, so that nearby sizes share buffers."""
     step = max(256, 1 << max(0, nbytes.bit_length() - 5))
@@ -64,11 +81,11 @@ class Pool:
         self._queue, self._finish = queue, finish
         self._largest: int = device.max_mem_alloc_size
         self._capacity: int = device.global_mem_size
-        self._flags = cl.mem_flags.READ_WRITE
+        self.flags = cl.mem_flags.READ_WRITE
         self._in_host_memory = bool(device.type & cl.device_type.CPU)
         if self._in_host_memory:
             # Otherwise PoCL allocates at first use, and aborts the process if it cannot.
-            self._flags |= cl.mem_flags.ALLOC_HOST_PTR
+            self.flags |= cl.mem_flags.ALLOC_HOST_PTR
         self._buffer_type = type("Buffer", (cl.Buffer,), {})  # which can have attributes
         self._lock = threading.Lock()
         self.free: dict[int, list[Any]] = {}
@@ -120,7 +137,7 @@ class Pool:
                 try:
                     if self.live + size <= self._capacity:
                         buffer = self._buffer_type(
-                            self._queue.context, self._flags, min(size, self._largest)
+                            self._queue.context, self.flags, min(size, self._largest)
                         )
                         if self._in_host_memory and size >= 2 * _HUGE_PAGE:
                             _ask_for_huge_pages(self._queue, buffer)

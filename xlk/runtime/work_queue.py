@@ -15,17 +15,17 @@ import numpy as np
 
 from xlk.errors import DeviceError, Error, OutOfMemoryError
 from xlk.runtime import driver, pocl, streams, waiting
+from xlk.runtime.host_memory import HostArray, HostMemory, as_bytes
 from xlk.runtime.pool import Pool, is_out_of_memory, mapped_bytes
+from xlk.runtime.staging import Staging
 
 # Queued work of up to this cost is waited for inside the driver, which wakes soonest but is deaf
 # to signals. A GPU does as much in the time for every two of its compute units.
 _SHORT_WORK = 2**27
 # A caller may run at most two batches of launches ahead, or the driver's memory grows unbounded.
 _BATCH = 256
-# A host array of up to this size is staged, so that uploading it does not drain the queue.
-_STAGED_BYTES = 65536
-# Below this size a copy is quicker than a buffer around the array.
-_BORROWED_BYTES = 2**18
+# A host array of up to this size is copied aside, so that uploading it does not drain the queue.
+_SMALL_BYTES = 65536
 # Waking PoCL's workers costs more than a launch of up to this cost does. So after a few such
 # launches in a row, the next ones wait behind a gate and are let through together.
 _TINY_WORK, _BURST, _HELD = 2**15, 4, 64
@@ -105,55 +105,72 @@ class WorkQueue:
         event.wait()
         return float(event.profile.end - event.profile.start) * 1e-9
 
-    def write(self, buffer: Any, offset: int, data: np.ndarray[Any, Any], overlapped: bool) -> None:
-        """Uploads contiguous bytes. The caller may change `data` as soon as this returns."""
-        if overlapped and data.nbytes > _STAGED_BYTES:
-            side = self._side_queues[0]
-            self._block(partial(self._enqueue_copy, side, buffer, data, dst_offset=offset))
-            return
-        is_large = data.nbytes > _STAGED_BYTES
-        if (is_large or self._is_idle()) and (memory := self._memory(buffer)) is not None:
-            memory[offset : offset + data.nbytes] = data
-            return
-        if is_large:
-            self._copy(buffer, data, dst_offset=offset)
-            return
+    @cached_property
+    def host_memory(self) -> HostMemory:
+        driver.claim()
+        with self.lock:
+            return HostMemory(self.cl_queue, self.pool.flags)
+
+    @cached_property
+    def _staging(self) -> Staging:
+        return Staging(self.cl_queue, self._enqueue_copy, self.wait)
+
+    def write(self, buffer: Any, offset: int, array: HostArray, overlapped: bool) -> None:
+        """Uploads an array's elements in C order. The caller may change it as soon as this returns.
+        `overlapped` does not wait for queued work, so none of that may touch the buffer."""
+        is_large = array.nbytes > _SMALL_BYTES
+        waits = not (overlapped and is_large)
+        if (is_large or self._is_idle()) and (memory := self.memory(buffer, waits)) is not None:
+            np.ndarray(array.shape, array.dtype, memory, offset)[...] = array
+        elif not is_large:
+            self._write_small(buffer, offset, as_bytes(np.array(array, order="C")))
+        elif self.host_memory.is_shared:
+            data = as_bytes(np.ascontiguousarray(array))
+            if overlapped:
+                side = self._side_queues[0]
+                self._block(partial(self._enqueue_copy, side, buffer, data, dst_offset=offset))
+            else:
+                self._copy(buffer, data, dst_offset=offset)
+        else:
+            queue = self._side_queues[0] if overlapped else self.cl_queue
+            with self.errors():
+                self._commands += 1
+                last = self._staging.write(queue, buffer, offset, array)
+            if overlapped:
+                self.wait([last])
+
+    def _write_small(self, buffer: Any, offset: int, data: HostArray) -> None:
         with self.lock, self.errors():
             # Each event keeps its host array alive, and waits for the copy if it is dropped.
             self._open_gate()
             self._drop_staged(_BATCH - 1)
             copy = self._enqueue_copy(
-                self.cl_queue, buffer, data.copy(), dst_offset=offset, is_blocking=False
+                self.cl_queue, buffer, data, dst_offset=offset, is_blocking=False
             )
             self._staged.append(copy)
 
-    def read(self, buffer: Any, offset: int, data: np.ndarray[Any, Any]) -> None:
-        if (memory := self._memory(buffer)) is None:
-            self._copy(data, buffer, src_offset=offset)
+    def read(self, buffer: Any, offset: int, array: HostArray) -> None:
+        """Downloads consecutive elements into an array, in C order."""
+        if (memory := self.memory(buffer)) is not None:
+            array[...] = np.ndarray(array.shape, array.dtype, memory, offset)
+        elif array.nbytes > _SMALL_BYTES and not self.host_memory.is_shared:
+            with self.errors():
+                self._staging.read(self.cl_queue, buffer, offset, array)
+        elif array.flags.c_contiguous:
+            self._copy(as_bytes(array), buffer, src_offset=offset)
         else:
-            data[:] = memory[offset : offset + data.nbytes]
+            self.read(buffer, offset, dense := np.empty(array.shape, array.dtype))
+            array[...] = dense
 
-    def borrow(self, data: np.ndarray[Any, Any]) -> Any:
-        """A buffer that is these bytes, for kernels to read, or None where that would not pay. The
-        caller keeps them as they are until `give_back` has returned."""
-        if not self._works_in_place or data.nbytes < _BORROWED_BYTES:
-            return None
-        flags = self._cl.mem_flags.READ_ONLY | self._cl.mem_flags.USE_HOST_PTR
-        with self.lock:
-            return self._cl.Buffer(self.context, flags, hostbuf=data)
-
-    def give_back(self, buffers: list[Any]) -> None:
-        try:
-            self.finish()
-        except BaseException:  # Ctrl-C: the kernels go on reading
-            self.orphans.append(buffers)
-            raise
+    def may_be_busy(self) -> bool:
+        """It takes no lock, for the sake of finalizers."""
+        return self._commands != self._finished_at or bool(self._staged) or self._is_shared
 
     def _is_idle(self) -> bool:
         with self.lock:
-            return self._commands == self._finished_at and not (self._staged or self._is_shared)
+            return not self.may_be_busy()
 
-    def _memory(self, buffer: Any) -> np.ndarray[Any, Any] | None:
+    def memory(self, buffer: Any, waits: bool = True) -> HostArray | None:
         """On PoCL, the bytes of one of the pool's buffers, once the queue has finished. Its kernels
         work in the very memory that it maps, and a copy by the driver would wake a worker."""
         if not (self._works_in_place and self.pool.made(buffer)):
@@ -162,14 +179,25 @@ class WorkQueue:
             with self.lock, self.errors():
                 self._commands += 1
                 buffer.memory = mapped_bytes(self.cl_queue, buffer)
-        if not self._is_idle():
+        if waits and not self._is_idle():
             self.finish()
-        memory: np.ndarray[Any, Any] = buffer.memory
+        memory: HostArray = buffer.memory
         return memory
 
-    def start_read(
-        self, buffer: Any, offset: int, data: np.ndarray[Any, Any], overlapped: bool
-    ) -> Any:
+    def map(self, buffer: Any) -> HostArray:
+        """A buffer's own bytes, on a device that `maps_in_place`. It does not wait. The array
+        does not keep the buffer out of the pool, and the bytes last only as long as it does."""
+        if (memory := self.memory(buffer, waits=False)) is not None:
+            return memory
+        flags = self._cl.map_flags.READ | self._cl.map_flags.WRITE
+        with self.lock, self.errors():
+            self._commands += 1
+            mapped: HostArray = self._cl.enqueue_map_buffer(
+                self.cl_queue, buffer, flags, 0, buffer.size, "u1", is_blocking=False
+            )[0]
+        return mapped
+
+    def start_read(self, buffer: Any, offset: int, data: HostArray, overlapped: bool) -> Any:
         after = [self.marker()]
         with self.lock, self.errors():
             self._commands += 1

@@ -1,5 +1,4 @@
-"""NumPy arrays that a traced function has as tensors. A replay uploads them, and copies back those
-that it writes."""
+"""NumPy arrays that a traced function has as tensors. `array_slots` has a replay's part."""
 
 from __future__ import annotations
 
@@ -12,8 +11,9 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from xlk import dispatch, transfers
+from xlk import dispatch, dtypes, sharing, transfers
 from xlk.layout import Layout
+from xlk.runtime import programs
 from xlk.runtime.device import Device
 from xlk.tensor import Tensor
 from xlk.tracing.array_tensor import ArrayTensor, as_array_tensor
@@ -44,6 +44,8 @@ class ArrayUploads:
         self._recorder, self._device, self._care = recorder, device, care
         self._uploaded: list[_Upload] = []
         self._lent: set[int] = set()  # roots that `taken` did not copy
+        self._padded_roots: set[int] = set()
+        self.padded: set[str] = set()  # the labels of arrays that any trace has read with a pitch
         self.written_back: dict[int, Variable] = {}  # by slot
 
     def tensors(self, arrays: Sequence[tuple[HostArray, Variable, str]]) -> list[ArrayTensor]:
@@ -67,11 +69,30 @@ class ArrayUploads:
         dtype = transfers.narrowed_on(transfers.host_array(array), self._device).dtype
         origin = Origin(frozenset([label]), has_changed=True)
         source = RunTimeArray(array, variable, origin, self._recorder.host.token)
-        tensor = self._recorder.upload(source, Layout(array.shape, dtype), self._device)
+        padded = self._padded_layout(array, label) if dtype == array.dtype else None
+        tensor = self._recorder.upload(source, padded or Layout(array.shape, dtype), self._device)
+        if padded:
+            self._padded_roots.add(self._root(tensor))
         assert isinstance(tensor._storage, TracedStorage)
         tensor._storage.array = source
         self.written_back[self._root(tensor)] = variable
         return as_array_tensor(tensor)
+
+    def _padded_layout(self, array: HostArray, label: str) -> Layout | None:
+        """The layout of a crop or a frame with a padded pitch, if it is to be read where it lies.
+        That takes other kernels, so it is begun only where they may be compiled."""
+        if array.flags.c_contiguous or Care.DENSE_UPLOADS in self._care:
+            return None
+        has_rows = array.ndim > 1 and array[:1].flags.c_contiguous
+        if not (has_rows and array.strides[0] > array[:1].nbytes and array.dtype != dtypes.bool_):
+            return None
+        if array.nbytes >= sharing.LARGE_BYTES and programs.may_compile():
+            self.padded.add(label)
+        if label not in self.padded or not self._device._queue.host_memory.maps_in_place:
+            return None
+        layout = sharing.layout_of(array)
+        span = array.strides[0] * len(array)
+        return layout if span <= self._device._target.max_allocation else None
 
     def _shared(self, group: list[tuple[HostArray, Variable, str]]) -> list[ArrayTensor]:
         if len(group) == 1:
@@ -101,6 +122,8 @@ class ArrayUploads:
         source = x._storage.array if isinstance(x._storage, TracedStorage) else None
         if source is None or self._root(x) in self._recorder.rewritten:
             return x
+        if self._root(x) in self._padded_roots:
+            raise TraceAgain(Care.DENSE_UPLOADS)
         if x._layout.is_contiguous and x.shape == source.shape:
             return source
         return self._recorder.compute(_view, [source, x._layout, x._offset])
@@ -118,6 +141,8 @@ class ArrayUploads:
         rewritten, program = self._recorder.rewritten, self._recorder.host.program
         if any(root in rewritten or shown_roots.count(root) > 1 for root in self._lent):
             raise TraceAgain(Care.COPIED_ARGUMENTS)
+        if not rewritten.isdisjoint(self._padded_roots):
+            raise TraceAgain(Care.DENSE_UPLOADS)
         self.written_back = {s: x for s, x in self.written_back.items() if s in rewritten}
         written = [x for x in self._uploaded if x.slot in rewritten]
         if len(self._uploaded) > 1 and (written or Care.SHARED_UPLOADS in self._care):

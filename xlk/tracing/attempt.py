@@ -55,6 +55,7 @@ class Attempt:
     def __init__(self, invocation: Invocation, history: History, care: Care) -> None:
         self._invocation, self._history = invocation, history
         self._recorder = Recorder(HostProgram(invocation.inputs), invocation.device, care)
+        self._recorder.arrays.padded = history.padded_arrays
         self.watcher = Watcher(self._recorder, history, care)
         self.changes: list[Change] = []  # that it made, and took back
         self._single_use: str | None = None

@@ -18,6 +18,7 @@ class Care(enum.Flag):
     UPLOADED_ARRAYS = enum.auto()  # it writes tensors into arrays of its state
     COPIED_ARGUMENTS = enum.auto()  # it writes to an array argument or to a tensor made from one
     SHARED_UPLOADS = enum.auto()  # it writes to array arguments that overlap
+    DENSE_UPLOADS = enum.auto()  # it writes to an array with a padded pitch, or Python reads one
     IDENTITY = enum.auto()  # it asks whether two objects are one
     SINGLE_USE = enum.auto()  # it consumes an iterator or a queue, so it must run just once a call
 
@@ -38,6 +39,7 @@ class History:
     rewritten: set[str] = field(default_factory=set)  # places that the function itself assigns
     written_arrays: set[str] = field(default_factory=set)
     int_arguments: set[str] = field(default_factory=set)  # those that have been given an int
+    padded_arrays: set[str] = field(default_factory=set)  # that a trace has read with their pitch
     _first: dict[str, Any] = field(default_factory=dict)
     _changed: set[str] = field(default_factory=set)
 

@@ -37,6 +37,7 @@ _WITHOUT_RETRIES = (
     | Care.PLAIN_ARRAYS
     | Care.COPIED_ARGUMENTS
     | Care.SHARED_UPLOADS
+    | Care.DENSE_UPLOADS
     | Care.IDENTITY
 )
 

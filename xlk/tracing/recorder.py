@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from xlk.tracing.history import Care
 from xlk.tracing.host_program import HostProgram, Variable, holes
 from xlk.tracing.host_steps import HostSteps
 from xlk.tracing.number_classes import guard_classes
-from xlk.tracing.run_time_values import examples
+from xlk.tracing.run_time_values import ArrayWritten, examples
 from xlk.tracing.storage import TracedStorage
 from xlk.tracing.trace import Call, Trace, sketch
 from xlk.transfers import HostArray
@@ -38,7 +38,7 @@ class Sources:
 
     tensors: dict[int, Variable] = field(default_factory=dict)
     numbers: dict[int, Variable] = field(default_factory=dict)
-    arrays: dict[int, Variable] = field(default_factory=dict)
+    arrays: dict[int, tuple[Variable, Layout]] = field(default_factory=dict)
     constant_tensors: dict[int, Tensor] = field(default_factory=dict)
     constant_arrays: dict[int, HostArray] = field(default_factory=dict)
     # Arrays on another library's memory, which may change unseen. Each is a constant array too.
@@ -184,12 +184,20 @@ class Recorder(interception.Tracer):
         slot = self.trace.slot()
         if self.host.owns(array):
             self.host.used |= array.origin.labels
-            self.sources.arrays[slot] = array.variable
+            self.sources.arrays[slot] = array.variable, layout
         else:
             self.sources.constant_arrays[slot] = np.array(array := examples(array))
             if _is_foreign(array):
                 self.sources.foreign_arrays[slot] = array
         return self.tensor(layout, device, slot)
+
+    def write_to(self, array: Any) -> NoReturn:
+        if self.host.owns(array):
+            raise ArrayWritten(array.origin.labels)
+        raise TypeError(
+            "in a jitted function, a NumPy array as out must be an argument or a whole array of "
+            "the function's state; or return the tensor, and call .numpy(out=) on it outside"
+        )
 
     def window(self, x: Tensor, offset: Any) -> Tensor:
         (base, start), moved = self._place(x), self._scalar_slot(offset)

@@ -18,6 +18,7 @@ from xlk.runtime.executable import Executable
 from xlk.target import Target
 from xlk.tensor import wrap
 from xlk.tracing import claims
+from xlk.tracing.array_slots import ArraySlot, rivals
 from xlk.tracing.attempt import Recording
 from xlk.tracing.holders import Undo
 from xlk.tracing.lowering import TracePlan
@@ -67,8 +68,19 @@ class Replay:
             (at[slot], variable.number)
             for slot, variable in (*sources.tensors.items(), *sources.numbers.items())
         ]
-        self._uploads = [(at[s], x.number) for s, x in sources.arrays.items() if s in needed]
-        self._written_back = [(at[s], x.number) for s, x in recording.written_back.items()]
+        tensors = [*sources.tensors, *sources.constant_tensors]
+        self._arrays = [
+            ArraySlot(
+                at[slot],
+                variable.number,
+                layout,
+                is_written=slot in recording.written_back,
+                is_shown=slot in shown,
+                rivals=tuple(at[x] for x in rivals(trace, slot, tensors)),
+            )
+            for slot, (variable, layout) in sources.arrays.items()
+            if slot in needed
+        ]
         self._constant_uploads = [(at[slot], array) for slot, array in uploaded_anew.items()]
         self._windows = [
             (at[slot], at[base], at[by])
@@ -92,12 +104,17 @@ class Replay:
         return values
 
     def run(self, values: Values) -> Any:
-        slots = self._slots(values)
+        slots, borrowed = self._slots(values)
         for slot, number, signature in self._late:
             slots[slot] = self._late_executable(signature, values[number])
-        self._executable.run(slots)
-        for slot, number in self._written_back:
-            values[number][...] = slots[slot].numpy()
+        try:
+            self._executable.run(slots)
+        finally:
+            if borrowed:
+                self._device._queue.finish()
+        for array in self._arrays:
+            if array.is_written and array not in borrowed:
+                array.copy_back(slots[array.slot], values[array.variable])
         for storage, slot in zip(self._strays, self._stray_slots, strict=True):
             storage.settle(slots[slot]._storage)
         return self._finish(values, slots, [])
@@ -106,7 +123,7 @@ class Replay:
         """Leaves the state as a call would, but for the contents of tensors. Launches nothing."""
         for target in self.stored:
             claims.claim(target).append(claims.at_any_key)
-        self._finish(values, self._slots(values), undo)
+        self._finish(values, self._slots(values)[0], undo)
 
     def warm_up(self, values: Values) -> None:
         """Leaves the buffers in the pool, and lets the driver finish its kernels. Those include
@@ -125,13 +142,12 @@ class Replay:
         with naming(signature.name):
             return op_cache.find(replace(signature, parameters=parameters), self._device)
 
-    def _slots(self, values: Values) -> list[Any]:
+    def _slots(self, values: Values) -> tuple[list[Any], list[ArraySlot]]:
+        """The plan's slots, and which of them are borrowed arrays."""
         slots, device = self._template.copy(), self._device
         for slot, number in self._given:
             slots[slot] = values[number]
-        for slot, number in self._uploads:
-            array = transfers.narrowed_on(transfers.host_array(values[number]), device)
-            slots[slot] = transfers.upload(array, device)
+        borrowed = [x for x in self._arrays if x.fill(values[x.variable], slots, device)]
         for slot, array in self._constant_uploads:
             slots[slot] = transfers.upload(array, device)
         take = device._queue.pool.take
@@ -139,7 +155,7 @@ class Replay:
             slots.append(wrap(take(size), 0, layout, device))
         for slot, base, by in self._windows:
             slots[slot] = slots[base]._view(slots[base]._layout, slots[by])
-        return slots
+        return slots, borrowed
 
     def _finish(self, values: Values, slots: list[Any], undo: list[Undo]) -> Any:
         return self._outcome((values, slots, self._at, undo))[-1]

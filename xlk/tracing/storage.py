@@ -15,7 +15,7 @@ NO_DATA = (
 class TracedStorage(Storage):
     """A slot of a trace. `start` is the offset, in elements, at which the slot's tensor begins."""
 
-    __slots__ = ("__weakref__", "array", "real", "slot", "start", "token")
+    __slots__ = ("array", "real", "slot", "start", "token")
 
     def __init__(self, slot: int, token: object, start: int = 0) -> None:
         self.slot, self.token, self.start = slot, token, start

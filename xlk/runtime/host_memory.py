@@ -1,0 +1,174 @@
+"""Buffers that are the host's own memory, on a device that can work there.
+
+OpenCL lets a driver keep a copy of such a buffer, which it would update only when the buffer is
+mapped. So each device is tried out, and one that keeps copies counts as not sharing.
+"""
+
+from __future__ import annotations
+
+import bisect
+import mmap
+import threading
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xlk.runtime import driver, pocl
+from xlk.runtime.pool import Storage
+
+HostArray = np.ndarray[Any, Any]
+_MAX_KEPT_BUFFERS = 256
+
+
+class _Bytes:
+    """Shows NumPy a stretch of memory. The array that it makes keeps `owner` alive."""
+
+    __slots__ = ("__array_interface__", "owner")
+
+    def __init__(self, address: int, size: int, owner: object) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (address, False),
+        }
+
+
+def bytes_at(address: int, size: int, owner: object = None) -> HostArray:
+    return np.asarray(_Bytes(address, size, owner))
+
+
+def address_of(array: HostArray) -> int:
+    address: int = array.ctypes.data
+    return address
+
+
+def as_bytes(array: HostArray) -> HostArray:
+    """A contiguous array's bytes. The buffer protocol refuses the ml_dtypes types."""
+    return np.asarray(array).reshape(-1).view(np.uint8)
+
+
+class HostStorage(Storage):
+    """A buffer that begins at `address`, in memory that `owner` keeps alive."""
+
+    __slots__ = ("address", "owner", "queue")
+
+    def __init__(self, queue: Any, start: int, stop: int, owner: object) -> None:
+        self.pool, self.queue, self.owner = None, queue, None
+        self.address, self.nbytes, self.buffer = queue.host_memory.buffer(start, stop)
+        self.owner = owner
+
+    def __del__(self) -> None:
+        if self.owner is not None and self.queue.may_be_busy():
+            self.queue.orphans.append(self.owner)
+
+
+class HostMemory:
+    """`is_shared` if kernels work in the host's arrays themselves, and `maps_in_place` if the host
+    can also work in the pool's buffers."""
+
+    def __init__(self, queue: Any, pool_flags: int) -> None:
+        self._cl, self._context, device = driver.opencl(), queue.context, queue.device
+        is_cpu = bool(device.type & self._cl.device_type.CPU)
+        # To PoCL such a buffer is only an address, so it can serve the next array that lies there.
+        self._kept: dict[tuple[int, int], Any] | None = (
+            {} if is_cpu and pocl.is_pocl(device) else None
+        )
+        self.is_shared = self.maps_in_place = False
+        if len(self._context.devices) == 1:
+            try:
+                if is_cpu or device.host_unified_memory:
+                    self._try_out(self._cl.CommandQueue(self._context, device), pool_flags)
+            except self._cl.Error:
+                pass
+
+    def _try_out(self, queue: Any, pool_flags: int) -> None:
+        cl, size = self._cl, mmap.PAGESIZE
+        memory = np.zeros(3 * size, np.uint8)
+        start = address_of(memory) + -address_of(memory) % size
+        first, second = (self._new_buffer(x, size) for x in (start, start + size))
+        for value in (1, 2):  # a driver that keeps a copy makes it at the first use
+            bytes_at(start, size)[:] = value
+            cl.enqueue_copy(queue, second, first).wait()
+        self.is_shared = bool(bytes_at(start + size, size).min() == 2)
+        if self.is_shared:
+            pooled = cl.Buffer(self._context, pool_flags, size)
+            mapped, _ = cl.enqueue_map_buffer(queue, pooled, cl.map_flags.READ, 0, size, "u1")
+            bytes_at(start, size)[:] = value = ~mapped[0]
+            cl.enqueue_copy(queue, pooled, first).wait()
+            self.maps_in_place = bool((mapped == value).all())
+            mapped.base.release(queue).wait()
+
+    def buffer(self, start: int, stop: int) -> tuple[int, int, Any]:
+        """The address and size of a buffer around these bytes, and the buffer. It takes in whole
+        pages, since integrated GPUs share nothing less."""
+        start -= start % mmap.PAGESIZE
+        size = stop - start + -stop % mmap.PAGESIZE
+        if self._kept is None:
+            return start, size, self._new_buffer(start, size)
+        if (buffer := self._kept.get((start, size))) is None:
+            if len(self._kept) >= _MAX_KEPT_BUFFERS:
+                self._kept.clear()
+            buffer = self._kept[start, size] = self._new_buffer(start, size)
+        return start, size, buffer
+
+    def _new_buffer(self, start: int, size: int) -> Any:
+        driver.claim()
+        flags = self._cl.mem_flags.READ_WRITE | self._cl.mem_flags.USE_HOST_PTR
+        return self._cl.Buffer(self._context, flags, hostbuf=bytes_at(start, size))
+
+
+class Region(NamedTuple):
+    """Host memory that tensors share for as long as their storage lives."""
+
+    start: int
+    stop: int
+    storage: Storage
+    address: int  # of the buffer's first byte
+    queue: Any
+
+
+class Regions:
+    """All shared regions, in order. They never overlap, so memory has one storage, and the rules
+    for tensors that overlap need to look no further than that."""
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[int, int, weakref.ref[Storage], int, Any]] = []
+        self._lock = threading.RLock()
+        self._next_sweep = 0
+
+    @property
+    def exist(self) -> bool:
+        return bool(self._entries)
+
+    def meeting(self, start: int, stop: int) -> list[Region]:
+        if not self._entries:
+            return []
+        with self._lock:
+            span = self._span(start, stop)
+            entries = self._entries[span]
+            alive = [(x, storage) for x in entries if (storage := x[2]()) is not None]
+            self._entries[span] = [x for x, _ in alive]
+        return [Region(x[0], x[1], storage, x[3], x[4]) for x, storage in alive]
+
+    def add(self, region: Region) -> Region | None:
+        """None if it was added, and otherwise a region that is in its way."""
+        start, stop, storage, address, queue = region
+        with self._lock:
+            if others := self.meeting(start, stop):
+                return others[0]
+            if len(self._entries) >= self._next_sweep:
+                self._entries = [x for x in self._entries if x[2]() is not None]
+                self._next_sweep = 2 * len(self._entries) + 16
+            entry = start, stop, weakref.ref(storage), address, queue
+            self._entries.insert(self._span(start, stop).start, entry)
+        return None
+
+    def _span(self, start: int, stop: int) -> slice:
+        first = bisect.bisect_right(self._entries, start, key=lambda x: x[1])
+        return slice(first, bisect.bisect_left(self._entries, stop, first, key=lambda x: x[0]))
+
+
+regions = Regions()
