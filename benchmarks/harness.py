@@ -41,14 +41,19 @@ class Bench:
     def wants(self, name: str) -> bool:
         return bool(re.search(self._pattern, name))
 
-    def medians(self, contenders: Mapping[str, Work]) -> dict[str, float]:
+    def medians(
+        self,
+        contenders: Mapping[str, Work],
+        pause: float = PAUSE_SECONDS,
+        turn: float = TURN_SECONDS,
+    ) -> dict[str, float]:
         """Each contender's median seconds. Taking turns spreads the machine's noise evenly."""
         samples: dict[str, list[float]] = {name: [] for name in contenders}
         for _ in range(self.rounds):
             for name, work in contenders.items():
-                time.sleep(PAUSE_SECONDS)
+                time.sleep(pause)
                 work()
-                deadline, count = time.perf_counter() + TURN_SECONDS, 0
+                deadline, count = time.perf_counter() + turn, 0
                 while (start := time.perf_counter()) < deadline or count < 3:
                     work()
                     samples[name].append(time.perf_counter() - start)

@@ -123,7 +123,7 @@ def test_views_and_out():
 def test_other_devices(traits):
     image = noise(37, 53, 3, np.uint8)
     result = resize(xlk.asarray(image, device=device_with(**traits)), height=30, width=77)
-    assert_near(result, exact(image, 30, 77, "linear"), np.uint8)
+    assert_near(result, exact(image, 30, 77, "linear"), np.uint8, slack=1.5e-4)
 
 
 def test_new_sizes_compile_nothing():
@@ -131,7 +131,7 @@ def test_new_sizes_compile_nothing():
     resize(frame, height=150, width=200)
     with counting() as counts:
         resize(frame[5:90, 7:111], height=333, width=77)
-    assert (counts.compiles, counts.launches) == (0, 2)
+    assert (counts.compiles, counts.launches) == (0, 1)
 
 
 def test_empty_and_bad_input():

@@ -216,6 +216,11 @@ class Operand(Strided, Source):
     def storage(self) -> CType:
         return ctype.storage_type(self.dtype)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether nothing is fused into it, so that a template may as well use `pointer`."""
+        return self._finish is None
+
     def template_state(self) -> object:
         strides = self.view.strides
         known = repr([strides[a] if self._is_known(a) else None for a in range(self.ndim)])

@@ -135,6 +135,11 @@ class Plan:
         self.in_place = True
         return self._identical
 
+    def is_fused(self, view: View) -> bool:
+        """Whether `jit` is trying to do without this operand or result in memory. A planner may
+        then choose a kernel that is slower alone, but which allows that and gives the same bits."""
+        return False
+
     def map(self, work: Map, launch: Callable[[], None]) -> None:
         """Calls `launch`, which does `work`. A trace keeps `work` instead, to fuse it."""
         launch()

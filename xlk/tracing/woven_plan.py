@@ -47,6 +47,9 @@ class WovenPlan(Plan):
     def kernel(self, name: str | None = None) -> KernelBuilder:
         return _WovenKernelBuilder(name or self.name, self)
 
+    def is_fused(self, view: View) -> bool:
+        return self.is_forwarded(view) or self.computed(view) is not None
+
     def computed(self, view: View) -> tuple[View, Map] | None:
         operands = self.call.operands
         operand = operands[view.slot] if 0 <= view.slot < len(operands) else None
@@ -156,6 +159,10 @@ class _Unstored(Operand):
 
     def __init__(self, operand: Operand) -> None:
         vars(self).update(vars(operand))
+
+    @property
+    def is_plain(self) -> bool:
+        return False
 
     @property
     def _base(self) -> str:

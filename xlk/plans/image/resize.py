@@ -1,9 +1,10 @@
-"""The planner of `resize`: one kernel makes a table of taps for each axis, and one applies them."""
+"""The planner of `resize`. A tile works out its own taps, so a resize is one launch."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 from xlk import dtypes
@@ -13,7 +14,6 @@ from xlk.layout import ceil_div, round_up
 from xlk.plans.elementwise import emit_copy
 from xlk.plans.image.common import image, output_like
 from xlk.plans.image.sampler import (
-    Reads,
     Sampler,
     check_extents,
     dense_axes,
@@ -21,31 +21,36 @@ from xlk.plans.image.sampler import (
     in_dense_rows,
     joined,
     launch_pixels,
+    pixel_group,
 )
+from xlk.plans.image.stencil import writing_rows
 from xlk.plans.plan import Plan
 
 _SPARSE = 6  # a resize is sparse if the source has this many pixels for each tap that is read
-_LINE = 8192  # floats in the private line of the row schedule
-_TILE = 2048  # floats of it that a tile aims to use, so that they stay in the first cache
-_MARGIN = 16  # floats at each end of it, for the taps left of the image and for whole vectors
-_SHARE = 4096  # table entries in a CPU's item
 _SHORTFALL_BITS = 27
+# The elements that a CPU's tile has room for: of a row of output, of the source under that, and so
+# on. The tables of a usual tile stay in the first cache.
+_FLOATS = SimpleNamespace(tile=1024, line=8192, weights=16384)
+_BYTES = SimpleNamespace(tile=2048, line=16384, area_taps=4)
+_NEAREST = SimpleNamespace(tile=4096, windows=4)
+_USUAL_LINE_BYTES = 12288
+_LARGEST_SHUFFLED_PIXEL = 6  # in bytes; a larger one is copied as fast alone
+_ITEMS_PER_CORE, _MIN_BAND = 4, 48  # a band has to repay its tables
 
 
 @dataclass(frozen=True)
 class _Axis:
-    name: str
+    """Output pixel `i` lies at `(i * step + start) / divisor` in the source."""
+
+    mode: str
     inputs: int
     outputs: int
-    first: View  # (outputs or more,)
-    weights: View  # (taps, outputs or more)
 
-    def tables(self, kernel: KernelBuilder, writable: bool = False) -> dict[str, Any]:
-        hook = kernel.output if writable else kernel.input
-        return {
-            "first": hook(f"{self.name}_first", self.first, fixed=[-1]),
-            "weights": hook(f"{self.name}_weights", self.weights, fixed=[-1]),
-        }
+    @property
+    def area_taps(self) -> int:
+        """The most source pixels that one output's area touches."""
+        inputs, outputs = self.inputs, self.outputs
+        return ceil_div(inputs + outputs - math.gcd(inputs, outputs), outputs)
 
     @property
     def shortfall(self) -> int:
@@ -53,6 +58,28 @@ class _Axis:
         top, bottom = (1 / (self.outputs / self.inputs)).as_integer_ratio()
         whole = bottom * self.inputs
         return max(0, (whole - top * self.outputs << 54 + _SHORTFALL_BITS) // whole)
+
+    def reach(self, pixels: int) -> int:
+        """How far apart the first taps of two outputs may be that are `pixels` apart."""
+        falls_short = self.mode in ("nearest", "enlarged_area") and self.shortfall > 0
+        return ceil_div(pixels * self.inputs, self.outputs) + (falls_short and pixels > 0)
+
+    def within(self, source_pixels: int) -> int:
+        """A number of neighbouring outputs whose first taps lie within so many source pixels."""
+        return (source_pixels - 3) * self.outputs // self.inputs + 1 if source_pixels > 2 else 0
+
+    def declare(self, kernel: KernelBuilder, name: str) -> None:
+        step, start, divisor = self.inputs, 0, self.outputs
+        if self.mode not in ("nearest", "area", "enlarged_area"):  # centres, plus half a pixel
+            step, start, divisor = 2 * step, step + divisor, 2 * divisor
+        sizes = {"step": step, "start": start, "divisor": divisor}
+        sizes["whole_step"], sizes["rest_step"] = divmod(step, divisor)
+        if self.mode == "area":
+            sizes["taps"] = self.area_taps
+        elif not start:
+            sizes["shortfall"] = self.shortfall
+        for key, value in sizes.items():
+            kernel.size(f"{name}_{key}", value)
 
 
 def plan_resize(plan: Plan, height: int, width: int, interpolation: str) -> None:
@@ -72,139 +99,132 @@ def plan_resize(plan: Plan, height: int, width: int, interpolation: str) -> None
         modes = plan.target.every("enlarged_area" if enlarges else "area", "area", "enlarged_area")
     with in_dense_rows(plan, source, result) as images:
         for mode in modes:
-            _emit(plan, mode, *images)
+            _Resize(plan, mode, *images).emit()
 
 
-def _emit(plan: Plan, mode: str, source: View, result: View) -> None:
-    (rows, columns, channels), (height, width, _) = source.shape, result.shape
-    lanes = plan.target.vector_width
-    sampler = Sampler("linear" if mode == "enlarged_area" else mode, source.dtype, channels, lanes)
-    # The row schedule takes an area's taps a few at a time.
-    group = sampler.taps or (4 if channels == 1 else 2)
-    across = _axis(
-        plan, "across", columns, width, sampler.taps or round_up(_covered(columns, width), group)
-    )
-    down = _axis(plan, "down", rows, height, sampler.taps or _covered(rows, height))
-    _emit_taps(plan, mode, sampler, across, down)
+class _Resize:
+    def __init__(self, plan: Plan, mode: str, source: View, result: View) -> None:
+        self.plan, self.mode, self.source, self.result = plan, mode, source, result
+        (rows, columns, channels), (height, width, _) = source.shape, result.shape
+        interpolation = "linear" if mode == "enlarged_area" else mode
+        self.sampler = Sampler(interpolation, source.dtype, channels, plan.target.vector_width)
+        self.across, self.down = _Axis(mode, columns, width), _Axis(mode, rows, height)
+        self.in_bytes = plan.target.schedule == "cpu" and source.dtype == dtypes.uint8
 
-    sparse = 0 < _SPARSE * result.size * sampler.taps**2 <= source.size
-    tile = _tile(across, channels, lanes)
-    has_rows = plan.target.schedule == "cpu" and mode != "nearest"
-    for by_rows in plan.target.every(has_rows and not sparse and tile > 0, False, has_rows):
-        if by_rows:
-            reads, dense = Reads(dtypes.float32, channels, group, lanes), dense_rows(plan, source)
-            _emit_rows(plan, sampler, dense, result, across, down, reads, tile or lanes)
-        else:
-            _emit_points(plan, sampler, source, result, across, down, sparse)
+    def emit(self) -> None:
+        plan, source, result = self.plan, self.source, self.result
+        is_sparse = 0 < _SPARSE * result.size * self.sampler.taps**2 <= source.size
+        # Tiles read whole rows of memory, and those of "nearest" write memory too.
+        needs_hooks = is_sparse and (plan.is_fused(source) or not joined(source))
+        needs_hooks |= self.mode == "nearest" and (plan.is_fused(result) or not joined(result))
+        if plan.target.schedule == "gpu" or needs_hooks:
+            self._emit_points()
+            return
+        is_area = self.mode == "area"
+        for fits in plan.target.every(not is_area or self._float_tile() > 0, True, not is_area):
+            if fits:
+                with writing_rows(plan, result, dense=True) as rows:
+                    self._emit_tiles(dense_rows(plan, source), rows)
+            else:
+                self._emit_points()
 
-
-def _covered(inputs: int, outputs: int) -> int:
-    """The most source pixels that one output's area touches."""
-    return ceil_div(inputs + outputs - math.gcd(inputs, outputs), outputs)
-
-
-def _axis(plan: Plan, name: str, inputs: int, outputs: int, taps: int) -> _Axis:
-    entries = round_up(outputs, plan.target.vector_width)
-    first = plan.scratch((entries,), dtypes.int32)
-    return _Axis(name, inputs, outputs, first, plan.scratch((taps, entries), dtypes.float32))
-
-
-def _tile(across: _Axis, channels: int, lanes: int) -> int:
-    """Output pixels in a tile of the row schedule, or 0 if the line cannot hold one vector's."""
-
-    def fitting(floats: int) -> int:
-        pixels = floats // channels - across.weights.shape[0] - 1
-        return max(0, pixels * across.outputs // across.inputs // lanes * lanes)
-
-    most = fitting(_TILE) or min(lanes, fitting(_LINE - 2 * _MARGIN))
-    return most and round_up(ceil_div(across.outputs, ceil_div(across.outputs, most)), lanes)
-
-
-def _emit_taps(plan: Plan, mode: str, sampler: Sampler, *axes: _Axis) -> None:
-    kernel = plan.kernel("resize_taps")
-    entries = max(axis.first.size for axis in axes)
-    kernel.size("entries", entries)
-    hooks = [
-        axis.tables(kernel, writable=True)
-        | {
-            x: kernel.size(f"{axis.name}_{x}", getattr(axis, x))
-            for x in ("inputs", "outputs", "shortfall")
+    def _kernel(self) -> tuple[KernelBuilder, dict[str, Any]]:
+        kernel = self.plan.kernel()
+        self.across.declare(kernel, "x")
+        self.down.declare(kernel, "y")
+        for axis, inputs, outputs in (
+            (self.down, "rows", "height"),
+            (self.across, "columns", "width"),
+        ):
+            kernel.size(inputs, axis.inputs)
+            kernel.size(outputs, axis.outputs)
+        return kernel, {
+            "mode": self.mode,
+            "sampler": self.sampler,
+            "shortfall_bits": _SHORTFALL_BITS,
         }
-        for axis in axes
-    ]
-    body = kernel.render(
-        "image/resize_taps.cl.j2",
-        mode=mode,
-        sampler=sampler,
-        axes=hooks,
-        share=_SHARE,
-        shortfall_bits=_SHORTFALL_BITS,
-    )
-    if plan.target.schedule == "cpu":
-        kernel.launch_items(body, ceil_div(entries, _SHARE))
-    else:
-        local = min(64, plan.target.max_group)
-        kernel.launch_groups(body, (ceil_div(entries, local),), (local,))
 
+    def _emit_points(self) -> None:
+        (kernel, common), source, result = self._kernel(), self.source, self.result
+        is_sparse = 0 < _SPARSE * result.size * self.sampler.taps**2 <= source.size
+        keeps_dtype = self.mode == "nearest" or (self.in_bytes and self.mode != "area")
+        dtype = None if keeps_dtype else dtypes.float32
+        body = kernel.render(
+            "image/resize_points.cl.j2",
+            src=kernel.input("src", source, dtype, fixed=dense_axes(source), fuses=is_sparse),
+            dst=kernel.output("dst", result, fixed=dense_axes(result)),
+            in_bytes=self.in_bytes,
+            group=pixel_group(kernel.target),
+            **common,
+        )
+        if kernel.target.schedule == "cpu":
+            kernel.launch_items(body, self.down.outputs)
+        else:
+            launch_pixels(kernel, body, *result.shape[:2])
 
-def _emit_points(
-    plan: Plan,
-    sampler: Sampler,
-    source: View,
-    result: View,
-    across: _Axis,
-    down: _Axis,
-    sparse: bool,
-) -> None:
-    kernel = plan.kernel()
-    height, width, _ = result.shape
-    kernel.size("height", height)
-    kernel.size("width", width)
-    dtype = None if sampler.taps == 1 else dtypes.float32
-    body = kernel.render(
-        "image/resize_points.cl.j2",
-        sampler=sampler,
-        src=kernel.input("src", source, dtype, fixed=dense_axes(source), fuses=sparse),
-        dst=kernel.output("dst", result, fixed=dense_axes(result)),
-        across=across.tables(kernel),
-        down=down.tables(kernel),
-    )
-    if plan.target.schedule == "cpu":
-        kernel.launch_items(body, height)
-    else:
-        launch_pixels(kernel, body, height, width)
+    def _emit_tiles(self, source: View, result: View) -> None:
+        (kernel, common), rows = self._kernel(), joined(source)
+        assert rows is not None
+        dtype = None if self.mode == "nearest" else dtypes.float32
+        common["src"] = kernel.input("src", rows, dtype, fixed=[1])
+        common["dst"] = kernel.output("dst", result, fixed=[1])
 
+        def render(arithmetic: str, room: SimpleNamespace) -> str:
+            return kernel.render(
+                f"image/resize_{arithmetic}_cpu.cl.j2", **common, **{arithmetic: room}
+            )
 
-def _emit_rows(
-    plan: Plan,
-    sampler: Sampler,
-    source: View,
-    result: View,
-    across: _Axis,
-    down: _Axis,
-    reads: Reads,
-    tile: int,
-) -> None:
-    kernel = plan.kernel()
-    height, width, _ = result.shape
-    tiles = ceil_div(width, tile)
-    for name, size in {
-        "columns": across.inputs,
-        "width": width,
-        "tile": tile,
-        "tiles": tiles,
-    }.items():
-        kernel.size(name, size)
-    source, result = (joined(view) or view for view in (source, result))
-    body = kernel.render(
-        "image/resize_rows_cpu.cl.j2",
-        sampler=sampler,
-        src=kernel.input("src", source, dtypes.float32, fixed=dense_axes(source)),
-        dst=kernel.output("dst", result, fixed=dense_axes(result)),
-        across=across.tables(kernel),
-        down=down.tables(kernel),
-        reads=reads,
-        capacity=_LINE,
-        margin=_MARGIN,
-    )
-    kernel.launch_items(body, height * tiles)
+        if self.mode == "nearest":
+            size = self.sampler.channels * source.dtype.itemsize
+            shuffles = size <= _LARGEST_SHUFFLED_PIXEL
+            kernel.size("windows", self._windows(size) if shuffles else 0)
+            most = _NEAREST.tile // size
+            body = render("nearest", SimpleNamespace(**vars(_NEAREST), shuffles=shuffles))
+        elif not self.in_bytes:
+            most, body = self._float_tile(), render("floats", _FLOATS)
+        else:
+            most, body = self._byte_tile(kernel), render("bytes", _BYTES)
+            if self.mode == "area":  # both in one kernel, so that no size has to compile
+                is_small = max(self.across.area_taps, self.down.area_taps) <= _BYTES.area_taps
+                most = most if is_small else self._float_tile()
+                test = kernel.size("has_few_taps", is_small)
+                body = f"if ({test}) {{\n{body}\n}} else {{\n{render('floats', _FLOATS)}\n}}"
+        self._launch_tiles(kernel, body, max(most, 1))
+
+    def _float_tile(self) -> int:
+        """The most pixels that a tile may have, which is 0 if one area is too wide for it."""
+        channels, lanes = self.sampler.channels, self.sampler.lanes
+        taps = self.sampler.taps or self.across.area_taps
+        by_weights = min(_FLOATS.tile, _FLOATS.weights // taps // lanes * lanes) // channels
+        usual, most = (
+            self.across.within(floats // channels - taps)
+            for floats in (_USUAL_LINE_BYTES // 4, _FLOATS.line)
+        )
+        return min(by_weights, most, max(usual, 4 * lanes))
+
+    def _byte_tile(self, kernel: KernelBuilder) -> int:
+        channels, taps = self.sampler.channels, self.sampler.taps or _BYTES.area_taps
+        # A block reads from its first pixel to the last channel of the second tap of its last.
+        further = {1: 3, 4: 0}.get(channels, 1)
+        are_spaced = (self.across.reach(further) + 2) * channels > 16
+        kernel.size("are_spaced", are_spaced)
+        by_line = self.across.within(_BYTES.line // channels - taps)
+        return min(_BYTES.tile // (4 if are_spaced else channels), by_line)
+
+    def _windows(self, pixel_bytes: int) -> int:
+        further = max((start % pixel_bytes + 15) // pixel_bytes for start in (0, 16, 32))
+        windows = ceil_div((self.across.reach(further) + 1) * pixel_bytes, 16)
+        return windows if windows <= _NEAREST.windows else 0
+
+    def _launch_tiles(self, kernel: KernelBuilder, body: str, most: int) -> None:
+        height, width, cores = self.down.outputs, self.across.outputs, kernel.target.compute_units
+        unit = 4 * self.sampler.lanes  # pixels that fill whole registers
+        most = most // unit * unit or most
+        tile = min(most, round_up(ceil_div(width, ceil_div(width, most)), unit))
+        tiles = ceil_div(width, tile)
+        # Each core takes whole bands, and so reads and writes whole rows.
+        rounds = min(ceil_div(_ITEMS_PER_CORE, tiles), max(1, height // (_MIN_BAND * cores)))
+        band = ceil_div(height, rounds * cores)
+        for name, value in {"tile": tile, "tiles": tiles, "band": band}.items():
+            kernel.size(name, value)
+        kernel.launch_items(body, tiles * ceil_div(height, band))

@@ -19,6 +19,7 @@ from xlk.dtypes import DType
 from xlk.layout import ceil_div
 from xlk.plans.elementwise import emit_copy
 from xlk.plans.plan import Plan
+from xlk.target import Target
 
 # Along each axis. An area has as many as it covers, which is a run-time number.
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4, "lanczos4": 8, "area": 0}
@@ -43,6 +44,11 @@ class Sampler:
     def before(self) -> int:
         """How many taps come before the pixel at or below the sample."""
         return max(self.taps // 2 - 1, 0)
+
+    @property
+    def fraction_bits(self) -> int:
+        """Of a byte that has been interpolated into a short. More than two taps can overshoot."""
+        return 7 if self.taps <= 2 else 6
 
     @property
     def vector(self) -> CType:
@@ -241,8 +247,13 @@ def check_extents(source: View, height: int, width: int) -> None:
         raise ValueError(f"an empty {source.shape[:2]} image has no pixels to sample")
 
 
+def pixel_group(target: Target) -> tuple[int, int]:
+    """The columns and rows of a GPU's work-group."""
+    across = min(_GROUP_WIDTH, target.max_group)
+    return across, min(_GROUP_WIDTH, target.max_group // across)
+
+
 def launch_pixels(kernel: KernelBuilder, body: str, height: int, width: int) -> None:
     """The GPU way: a work-item for each pixel, and some beyond the edges."""
-    across = min(_GROUP_WIDTH, kernel.target.max_group)
-    down = min(_GROUP_WIDTH, kernel.target.max_group // across)
+    across, down = pixel_group(kernel.target)
     kernel.launch_groups(body, (ceil_div(width, across), ceil_div(height, down)), (across, down))

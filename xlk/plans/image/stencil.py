@@ -75,10 +75,10 @@ def by_elements(image: View) -> View | None:
 
 
 @contextmanager
-def writing_rows(plan: Plan, image: View) -> Iterator[View]:
+def writing_rows(plan: Plan, image: View, *, dense: bool = False) -> Iterator[View]:
     """A result as `(H, W * C)`. If its strides forbid that: scratch, which is then copied to it.
-    For a general plan, the elements of a row are neighbours."""
-    as_rows = joined if plan.target.general else by_elements
+    With `dense`, and for a general plan, the elements of a row are neighbours."""
+    as_rows = joined if dense or plan.target.general else by_elements
     result = image if as_rows(image) else plan.scratch(image.shape, image.dtype)
     rows = as_rows(result)
     assert rows is not None
