@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
 from numpy.exceptions import AxisError
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Error(Exception):
@@ -44,10 +48,28 @@ def named(name: str, error: Exception) -> Exception:
     return renamed
 
 
-@contextmanager
-def naming(name: str) -> Iterator[None]:
-    """Names the public function in each argument error that the block raises."""
-    try:
-        yield
-    except _ARGUMENT_ERRORS as error:
-        raise named(name, error) from None
+class naming:
+    """Names the public function in each argument error that a block raises, or a function that it
+    decorates. It is written out because `contextmanager` takes microseconds at every call."""
+
+    __slots__ = ("_name",)
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and isinstance(error, _ARGUMENT_ERRORS):
+            raise named(self._name, error) from None
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def named_function(*args: P.args, **keywords: P.kwargs) -> R:
+            try:
+                return function(*args, **keywords)
+            except _ARGUMENT_ERRORS as error:
+                raise named(self._name, error) from None
+
+        return named_function
