@@ -1,8 +1,4 @@
-"""What resizing and warping share: taps, rounding, and the shuffles between pixels and lanes.
-
-On a CPU a vector holds one channel of several output pixels. `Reads` takes interleaved pixels
-apart into such vectors, and `Sampler.interleaved` puts them together again.
-"""
+"""What resizing and warping share: taps, rounding, and images with dense rows."""
 
 from __future__ import annotations
 
@@ -25,8 +21,6 @@ from xlk.target import Target
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4, "lanczos4": 8, "area": 0}
 MAX_EXTENT = 2**24  # a float holds every pixel's coordinate
 _GROUP_WIDTH = 16
-
-Swizzle = tuple[str, list[str]]  # a vector's name, and its lanes
 
 
 @dataclass(frozen=True)
@@ -54,11 +48,6 @@ class Sampler:
     def vector(self) -> CType:
         return CType(dtypes.float32, self.lanes)
 
-    @property
-    def packs(self) -> bool:
-        """Whether a pixel's channels are put into one word before they are interleaved."""
-        return self.dtype == dtypes.uint8 and self.channels > 1
-
     def representable(self, code: str) -> str:
         """The float nearest to `code` that a pixel can hold."""
         if dtypes.is_float(self.dtype):
@@ -77,128 +66,6 @@ class Sampler:
         if dtypes.is_float(self.dtype):
             return code
         return CType(self.dtype, width).cast(self.level(code, width))
-
-    def interleaved(self) -> list[tuple[int, int, str]]:
-        """A vector of pixels in memory order, as the start, width and value of each store."""
-        if self.channels == 1:
-            return [(0, self.lanes, self.rounded("pixel0", self.lanes))]
-        order = [(lane, c) for lane in range(self.lanes) for c in range(self.channels)]
-        stores, start = [], 0
-        while start < len(order):
-            widest = 16 if self.packs else self.lanes
-            width = next(n for n in (widest, 8, 4) if n <= len(order) - start)
-            part = order[start : start + width]
-            if self.packs:
-                names = (f"quad{lane // 4}.s{lane % 4 * 4 + c:x}" for lane, c in part)
-                value = f"(uchar{width})({', '.join(names)})"
-            else:
-                names = (f"pixel{c}.s{lane:x}" for lane, c in part)
-                value = self.rounded(f"(float{width})({', '.join(names)})", width)
-            stores.append((start, width, value))
-            start += width
-        return stores
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """1, 2 or 4 words that each lane loads at once, and their transposition into `word{n}`.
-
-    The shuffles stay within blocks of four lanes, where each is one instruction.
-    """
-
-    start: int  # in words
-    words: int
-    itemsize: int
-    lanes: int
-
-    @property
-    def type(self) -> CType:
-        return CType.parse({1: "uint", 2: "ulong", 4: "uint4"}[self.words])
-
-    @property
-    def part_type(self) -> CType:
-        return self.type.vector(self.lanes // 2 if self.words == 2 else self.lanes)
-
-    def load(self, address: str) -> str:
-        address = f"{address} + {self.start * 4 // self.itemsize}"
-        count = self.words * 4 // self.itemsize
-        return f"vload{count}(0, {address})" if count > 1 else f"*({address})"
-
-    @property
-    def parts(self) -> list[tuple[str, list[int]]]:
-        """Each vector that is loaded, and the lanes whose words it holds."""
-        if self.words == 1:
-            return [(f"word{self.start}", list(range(self.lanes)))]
-        return [
-            (
-                f"part{self.start + n}",
-                [i for i in range(self.lanes) if i % 4 * self.words // 4 == n],
-            )
-            for n in range(self.words)
-        ]
-
-    @property
-    def shuffles(self) -> list[Swizzle]:
-        parts, halves, words = (
-            [f"{kind}{self.start + n}" for n in range(self.words)]
-            for kind in ("part", "pairs", "word")
-        )
-        if self.words == 1:
-            return []
-        if self.words == 2:
-            return self._unzip(words, parts)
-        return [
-            *self._unzip(halves[:2], parts[:2]),
-            *self._unzip(halves[2:], parts[2:]),
-            *self._unzip(words[::2], halves[::2]),
-            *self._unzip(words[1::2], halves[1::2]),
-        ]
-
-    def _unzip(self, names: list[str], sources: list[str]) -> list[Swizzle]:
-        """The even lanes of two vectors, and their odd lanes."""
-        blocks = range(0, self.lanes, 4)
-        return [
-            (
-                name,
-                [f"{x}.s{block + odd:x}{block + odd + 2:x}" for block in blocks for x in sources],
-            )
-            for odd, name in enumerate(names)
-        ]
-
-
-@dataclass(frozen=True)
-class Reads:
-    """How each lane reads `pixels` neighbouring pixels of `dtype`, as whole words."""
-
-    dtype: DType
-    channels: int
-    pixels: int
-    lanes: int
-
-    @property
-    def chunks(self) -> list[Chunk]:
-        size = self.dtype.itemsize
-        total = ceil_div(self.pixels * self.channels * size, 4)
-        return [
-            Chunk(start, {1: 1, 2: 2}.get(total - start, 4), size, self.lanes)
-            for start in range(0, total, 4)
-        ]
-
-    @property
-    def reach(self) -> int:
-        """The pixels that the loads touch, which may be more than are wanted."""
-        size = 4 * sum(chunk.words for chunk in self.chunks)
-        return ceil_div(size, self.channels * self.dtype.itemsize)
-
-    def element(self, index: int) -> str:
-        t, size = CType(dtypes.float32, self.lanes), self.dtype.itemsize
-        word, byte = divmod(index * size, 4)
-        if self.dtype == dtypes.float32:
-            return f"as_{t}(word{word})"
-        bits = f"word{word} >> {8 * byte} & {2 ** (8 * size) - 1}U"
-        if dtypes.is_float(self.dtype):
-            return ctype.decode(t.of("ushort").cast(bits), self.dtype, self.lanes)
-        return t.cast(f"as_{t.signed}({bits})")
 
 
 def joined(image: View) -> View | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from xlk import dtypes
@@ -10,8 +11,8 @@ from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.layout import Shape, ceil_div
 from xlk.plans.image.common import image, output_like
+from xlk.plans.image.gathers import BlockReads, PlaneReads
 from xlk.plans.image.sampler import (
-    Reads,
     Sampler,
     check_extents,
     dense_axes,
@@ -20,11 +21,12 @@ from xlk.plans.image.sampler import (
     joined,
     launch_pixels,
 )
+from xlk.plans.image.stencil import writing_rows
 from xlk.plans.plan import Plan
 
 MATRIX_SHAPES = {"affine": (2, 3), "perspective": (3, 3)}
-_BAND = 8  # rows in a CPU's item
-_RUN = 128  # pixels that share an anchor; a longer run's coordinates would be coarser
+_BAND, _RUN = 32, 128  # a CPU's tile, which shares an anchor; a larger one's floats are too coarse
+_BANDS_PER_CORE = 4
 
 
 def check_matrix_shape(kind: str, shape: Shape) -> None:
@@ -53,7 +55,7 @@ def plan_warp(
     result = output_like(plan, plan.tensor(0), height, width)
 
     def coordinates(kernel: KernelBuilder) -> dict[str, Any]:
-        return {"kind": kind, "matrix": kernel.input("matrix", matrix)}
+        return {"kind": kind, "matrix": kernel.input("matrix", matrix), "maps": []}
 
     _emit(plan, source, result, interpolation, border, fill, coordinates)
 
@@ -126,8 +128,12 @@ def _emit(
     coordinates: Callable[[KernelBuilder], dict[str, Any]],
 ) -> None:
     if result.size:
-        with in_dense_rows(plan, source, result) as images:
-            _launch(plan, *images, interpolation, border, fill, coordinates)
+        on_cpu = plan.target.schedule == "cpu"
+        with (
+            in_dense_rows(plan, source, result) as (source, result),
+            writing_rows(plan, result, dense=True) if on_cpu else nullcontext(result) as rows,
+        ):
+            _launch(plan, source, rows, interpolation, border, fill, coordinates)
 
 
 def _launch(
@@ -139,16 +145,17 @@ def _launch(
     fill: Sequence[View],
     coordinates: Callable[[KernelBuilder], dict[str, Any]],
 ) -> None:
-    (height, width, channels), on_cpu = result.shape, plan.target.schedule == "cpu"
+    """On a CPU, `result` is (row, element)."""
+    channels, on_cpu = source.shape[2], plan.target.schedule == "cpu"
+    height, width = result.shape[0], result.size // result.shape[0] // channels
     sampler = Sampler(interpolation, source.dtype, channels, plan.target.vector_width)
-    reads = None
-    if on_cpu:
-        # Gathers need dense rows, which are worth a copy unless little of the source is read.
-        if joined(source) or result.size * sampler.taps**2 * 8 >= source.size:
-            source = dense_rows(plan, source)
-            if max(map(abs, source.layout.span)) < 2**31:  # offsets are 32-bit lanes
-                reads = Reads(source.dtype, channels, sampler.taps, sampler.lanes)
-        result = joined(result) or result
+    reads: BlockReads | PlaneReads | None = None
+    # Gathers need dense rows, which are worth a copy unless little of the source is read.
+    if on_cpu and (joined(source) or result.size * sampler.taps**2 * 8 >= source.size):
+        source = dense_rows(plan, source)
+        if max(map(abs, source.layout.span)) < 2**31:  # offsets are 32-bit lanes
+            kind = BlockReads if channels > 2 else PlaneReads
+            reads = kind(source.dtype, channels, sampler.taps, sampler.lanes)
 
     kernel = plan.kernel()
     kernel.size("height", height)
@@ -162,11 +169,15 @@ def _launch(
         src=kernel.input("src", source, dtypes.float32, fixed=dense_axes(source)),
         dst=kernel.output("dst", result, fixed=dense_axes(result) if result.ndim == 2 else ()),
         reads=reads,
-        band=_BAND,
+        tallest=_BAND,
         run=_RUN,
         **coordinates(kernel),
     )
     if on_cpu:
-        kernel.launch_items(body, ceil_div(height, _BAND))
+        band = _BAND
+        while band > _BAND // 4 and height < band * _BANDS_PER_CORE * plan.target.compute_units:
+            band //= 2
+        kernel.size("band", band)
+        kernel.launch_items(body, ceil_div(height, band))
     else:
         launch_pixels(kernel, body, height, width)
