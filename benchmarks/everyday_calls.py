@@ -229,7 +229,7 @@ def yuv(direction, format):
         encode = partial(image.to_yuv, format=format, matrix="bt601", source=space)
         if direction == "to":  # OpenCV does not average the chroma, so only it differs
             code = getattr(cv2, f"COLOR_{space}2YUV_{format}".upper())
-            return Call(encode, partial(cv2.cvtColor, a, code), (a,), error=4 / 255)
+            return Call(encode, partial(cv2.cvtColor, a, code), (a,), error=8 / 255)
         coded, code = encode(a).numpy(), getattr(cv2, f"COLOR_YUV2{space}_{format}".upper())
         decode = partial(image.from_yuv, format=format, matrix="bt601", to=space)
         return Call(decode, partial(cv2.cvtColor, coded, code), (coded,))

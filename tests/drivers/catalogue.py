@@ -86,6 +86,10 @@ MAPS = {
     "random": lambda: xlk.random.normal((37,), seed=1),
     "gather": lambda: data(9, 11)[xlk.asarray([7, -1, 40, 2])],
     "scatter": scattered,
+    "move/mirror": lambda: xlk.copy(pixels(3, 71, 3)[:, ::-1]),
+    "move/turn": lambda: xlk.copy(xlk.rot90(pixels(19, 67))),
+    "move/turn/pixels": lambda: xlk.copy(xlk.rot90(pixels(5, 7, 3))),
+    "move/pad": lambda: xlk.pad(pixels(3, 29, 3), ((1, 2), (4, 3), (0, 0)), "reflect"),
 }
 
 ROWS = {
@@ -188,6 +192,7 @@ IMAGES = {
     "resize/nearest": lambda: image.resize(
         pixels(9, 37), height=5, width=43, interpolation="nearest"
     ),
+    "resize/floats": lambda: image.resize(data(9, 37), height=7, width=51, interpolation="cubic"),
     "warp/affine": lambda: image.warp_affine(pixels(19, 37, 3), SHEAR),
     "warp/perspective": lambda: image.warp_perspective(data(13, 21), TILT, interpolation="cubic"),
 }

@@ -76,7 +76,7 @@ def test_transposed_copies_at_tile_edges(dtype):
             a = sample(shape, dtype)
             assert_same(xlk.asarray(a).T.copy(), a.T)
     assert len(set(counts.sources)) == 1
-    assert "xlk_tile" in counts.sources[0]
+    assert "tile_row" in counts.sources[0]
 
 
 @pytest.mark.parametrize("traits", [{"vector_width": 4, "max_group": 64}, {"vector_width": 8}])

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import mmap
+import os
 import weakref
 from functools import cache
 
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 import xlk
-from tests.support import assert_same, counting, device_with, sample
+from tests.support import assert_same, counting, device_with, run_python, sample
 from xlk import image
 from xlk.runtime import driver, staging
 
@@ -383,3 +384,8 @@ def test_a_discrete_device_copies_a_view_through_pinned_pieces(monkeypatch, shap
     t = xlk.asarray(a, device=discrete())
     assert sum(moved) == a.nbytes and max(moved) <= 2**14
     np.testing.assert_array_equal(t.numpy(out=out), a)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs mprotect")
+def test_no_kernel_touches_the_bytes_beside_an_array():
+    assert run_python("-m", "tests.runtime.fenced").endswith("calls stayed inside")

@@ -7,14 +7,25 @@ import math
 from collections.abc import Sequence
 
 from xlk import dtypes
+from xlk.codegen import ctype
 from xlk.codegen import expression as ex
 from xlk.codegen.view import View
-from xlk.layout import MAX_DIMENSIONS, Shape, along, normalize_axis
+from xlk.layout import MAX_DIMENSIONS, Shape, along, ceil_div, normalize_axis
 from xlk.plans.elementwise import emit_copy, emit_map
 from xlk.plans.maps import Map, emit
+from xlk.plans.nest import STREAMED_BYTES
 from xlk.plans.plan import Plan
 
 _MAX_INTERLEAVED = 4
+_BYTES_PER_ITEM = 2**15
+# NumPy's modes of padding, by the names that images have for them.
+_BORDERS = {
+    "constant": "constant",
+    "edge": "replicate",
+    "reflect": "reflect101",
+    "symmetric": "reflect",
+    "wrap": "wrap",
+}
 
 
 def _part(view: View, axis: int, start: int, stop: int) -> View:
@@ -66,6 +77,10 @@ def plan_roll(plan: Plan, amounts: tuple[tuple[int, int], ...]) -> None:
     """`amounts` holds (axis, shift), by axis, with each shift reduced to its extent."""
     x = plan.tensor(0)
     out = plan.output(x.shape, x.dtype)
+    if amounts and amounts[-1][0] < 2 and _is_framed(plan, x, out):
+        top, left = (dict(amounts).get(axis, 0) for axis in (0, 1))
+        _launch_frame(plan, x, out, "wrap", top, left)
+        return
     shifts, last = dict(amounts), amounts[-1][0] if amounts else 0
     # Where the axes from the last rolled one on are one run, every shift can use the same kernel.
     inner = math.prod(x.shape[last + 1 :])
@@ -87,6 +102,9 @@ def plan_pad(plan: Plan, widths: tuple[tuple[int, int], ...], mode: str) -> None
     x, *values = plan.inputs
     shape = tuple(before + n + after for n, (before, after) in zip(x.shape, widths, strict=True))
     out = plan.output(shape, x.dtype)
+    if not any(map(any, widths[2:])) and _is_framed(plan, x, out):
+        _launch_frame(plan, x, out, _BORDERS[mode], widths[0][0], widths[1][0], values[:4])
+        return
     inside = [slice(before, before + n) for n, (before, _) in zip(x.shape, widths, strict=True)]
     emit_copy(plan, x, out[tuple(inside)])
     # Each axis extends what the axes before it made, so later ones own the corners, as in NumPy.
@@ -102,6 +120,48 @@ def plan_pad(plan: Plan, widths: tuple[tuple[int, int], ...], mode: str) -> None
             _extend(plan, _part(slab, axis, before, shape[axis]), axis, n, mode)
             backwards = _part(slab, axis, 0, before + n)[along(axis, slice(None, None, -1))]
             _extend(plan, backwards, axis, n, mode)
+
+
+def _is_framed(plan: Plan, x: View, out: View) -> bool:
+    """Whether both are images with dense rows, which a CPU pads or rolls in one launch."""
+    if plan.keeps_maps or plan.target.general or not plan.target.inline_math or not x.size:
+        return False
+    is_image = x.ndim == 2 or (x.ndim == 3 and x.shape[2] <= _MAX_INTERLEAVED)
+    return is_image and all(_as_rows(view) for view in (x, out))
+
+
+def _as_rows(image: View) -> View | None:
+    rows = image.as_bits().reshape((image.shape[0], math.prod(image.shape[1:])))
+    return rows if rows and rows.strides[1] == 1 else None
+
+
+def _launch_frame(
+    plan: Plan, x: View, out: View, border: str, top: int, left: int, values: Sequence[View] = ()
+) -> None:
+    kernel, (source, result) = plan.kernel(), (_as_rows(view) for view in (x, out))
+    assert source and result
+    run = ceil_div(_BYTES_PER_ITEM, result.shape[1] * x.dtype.itemsize)
+    sizes = zip(("rows", "columns", "height", "width"), x.shape[:2] + out.shape[:2], strict=True)
+    for name, value in (*sizes, ("top", top), ("left", left), ("run", run)):
+        kernel.size(name, value)
+    kernel.size("streams", out.layout.nbytes >= STREAMED_BYTES)
+
+    def bits(number: int, view: View) -> str:
+        value = ex.cast(view.arg(0), x.dtype)
+        hook = kernel.fuse(value, lambda leaf: kernel.source(f"value{number}", view, leaf.dtype))
+        stored = ctype.storage_type(x.dtype).cast(ctype.encode(hook.load(), x.dtype))
+        return f"as_{ctype.storage_type(result.dtype)}({stored})"
+
+    body = kernel.render(
+        "moves/frame_cpu.cl.j2",
+        x=kernel.input("x", source, fixed=[1]),
+        y=kernel.output("y", result, fixed=[1]),
+        channels=math.prod(x.shape[2:]),
+        border=border,
+        values=list(itertools.starmap(bits, enumerate(values))),
+        register=ctype.compute_type(dtypes.uint32, plan.target.vector_width),
+    )
+    kernel.launch_items(body, ceil_div(out.shape[0], run))
 
 
 def _extend(plan: Plan, line: View, axis: int, n: int, mode: str) -> None:

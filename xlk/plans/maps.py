@@ -15,6 +15,7 @@ from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import NO_SLOT, View
 from xlk.layout import Layout
 from xlk.plans.general_map import GeneralMap, Staged
+from xlk.plans.moves import launch_move
 from xlk.plans.nest import Nest, Statement
 from xlk.plans.packets import Packet
 from xlk.plans.plan import Map, Plan
@@ -55,6 +56,8 @@ def emit(
 
 
 def launch(kernel: KernelBuilder, work: Map, *, rigid: bool = False) -> None:
+    if not rigid and launch_move(kernel, work):
+        return
     work = _as_bits(work)
     targets = [view for view, _ in work.stores]
     values = [ex.cast(value, view.dtype) for view, value in work.stores]
@@ -106,11 +109,16 @@ def launch(kernel: KernelBuilder, work: Map, *, rigid: bool = False) -> None:
         vector_bytes = 4 * kernel.target.vector_width
         element_bytes = max(1, vector_bytes // _PIXELS_AT_ONCE)
     moves_bits = len(values) == 1 and type(values[0]) is ex.Arg and not channels
+    is_copy = moves_bits and targets[0].dtype in dtypes.UNSIGNED
+    original = None
+    if is_copy and loaded[0].dtype == targets[0].dtype:
+        original = hook(loaded[0], loaded[0].dtype, 0)
     nest.launch(
         statement,
         instead=instead,
         element_bytes=element_bytes,
-        copy=outputs[targets[0]] if moves_bits and targets[0].dtype in dtypes.UNSIGNED else None,
+        copy=outputs[targets[0]] if is_copy else None,
+        original=original.operand if isinstance(original, Packet) else None,
     )
 
 

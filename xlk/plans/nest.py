@@ -28,8 +28,10 @@ _MAX_GPU_GROUPS = 2**16
 TILE = {"cpu": (1024, 32), "gpu": (32, 32)}
 _MAX_TILES = 3
 _MAX_TILE_BYTES = 2**17  # of them all, on a CPU's stack
-# A result of this size would not stay in the cache anyway.
-_STREAMED_BYTES = 2**23
+# A result of this size would not stay in the cache anyway. A tile's short rows gain sooner.
+STREAMED_BYTES = 2**24
+_STREAMED_TILE_BYTES = 2**23
+_STREAMED_ROW_BYTES = 1024
 # A general nest has at least this many axes, so that one kernel serves the usual ranks.
 GENERAL_RANK = 4
 
@@ -163,12 +165,13 @@ class Nest:
         *,
         element_bytes: int,
         copy: Operand | None = None,
+        original: Source | None = None,
         instead: Mapping[str, Statement] | None = None,
     ) -> None:
         """Runs `statement(index)` at every index. `element_bytes` sizes the CPU's vectors.
 
-        `copy` is the output, if the statement only moves the bits of one operand there. `instead`
-        has other statements for a CPU, by the C condition under which each is run.
+        `copy` is the output, if the statement only moves the bits of one operand there, the
+        `original`. `instead` has other statements for a CPU, by the C condition for each.
         """
         kernel, target = self.kernel, self.kernel.target
         *outer, length = self.shape[: self._long + 1]
@@ -180,6 +183,13 @@ class Nest:
             row_bytes = breadth * sum(tile.type.dtype.itemsize for tile in self._tiles)
             while height * row_bytes > _MAX_TILE_BYTES:
                 height //= 2
+        is_plain_copy = target.inline_math and not self._tiles and self._unrolled == 1
+        is_plain_copy &= all(isinstance(x, Operand) and x.is_unit(-1) for x in (copy, original))
+        if is_plain_copy:
+            is_long = length * element_bytes >= _STREAMED_ROW_BYTES
+            kernel.size(
+                "streams", is_long and math.prod(self.shape) * element_bytes >= STREAMED_BYTES
+            )
         render = partial(
             kernel.render,
             outer=[f"i{axis}" for axis in range(len(outer))],
@@ -188,6 +198,7 @@ class Nest:
             width=target.vector_width * 4 // element_bytes,
             tiles=self._tiles,
             copy=copy if copy and copy.is_unit(-1) else None,
+            original=original if is_plain_copy else None,
             after_packets=False,
             masks_tails=bool(outer) and self._has_plain_words() and not kernel.unbounded,
             height=height,
@@ -206,7 +217,7 @@ class Nest:
         body += loops(statement)
         if self._tiles:
             kernel.size("m", rows)
-            kernel.size("streams", math.prod(self.shape) * element_bytes >= _STREAMED_BYTES)
+            kernel.size("streams", math.prod(self.shape) * element_bytes >= _STREAMED_TILE_BYTES)
             kernel.size("tiles_down", down := ceil_div(rows, height))
             kernel.size("tiles_across", across := ceil_div(length, breadth))
             self._launch_tiles(body, math.prod(outer) * down * across)

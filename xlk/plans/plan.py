@@ -60,6 +60,8 @@ class Plan:
     The ValueError, TypeError or IndexError of a planner reaches the user under `name`.
     """
 
+    keeps_maps = False  # as a trace does, so that an op which can be maps should be
+
     def __init__(
         self,
         name: str,

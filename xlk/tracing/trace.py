@@ -120,11 +120,11 @@ class Sketch(Plan):
     def __init__(self, signature: Signature, target: Target, *, keeps_maps: bool) -> None:
         super().__init__(signature.name, target, *signature.arguments)
         self.maps: list[Map] = []
-        self._keeps_maps = keeps_maps
+        self.keeps_maps = keeps_maps
         signature.fill(self)
 
     def map(self, work: Map, launch: Callable[[], None]) -> None:
-        if self._keeps_maps:
+        if self.keeps_maps:
             self.maps.append(work)
         else:
             launch()
