@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from xlk import dtypes, sharing, transfers
+from xlk import dtypes, host_calls, sharing, transfers
 from xlk.aliasing import NO_ALIASES, find_aliases, is_same_view
 from xlk.dtypes import Deferred, describe_scalar, is_scalar
 from xlk.errors import named, naming
@@ -58,6 +58,10 @@ def apply_many(
     Nothing is launched until every argument has passed. `reads_out` is for a plan that may read
     its `out`, or leave some of it as it is.
     """
+    if type(out) is np.ndarray and (
+        done := _directly(name, planner, operands, parameters, out, device)
+    ):
+        return done
     if out is not None and type(out) is not Tensor and any(map(_is_array, as_tuple(out))):
         return _into_arrays(name, planner, operands, parameters, as_tuple(out), device, reads_out)
     key: list[Any] = [name, planner, parameters]
@@ -71,6 +75,8 @@ def apply_many(
             key.append(describe_scalar(x.example if isinstance(x, Deferred) else x))
         elif isinstance(x, Placeholder):
             return x.record(planner, operands, parameters, out)
+        elif out is None and (done := _directly(name, planner, operands, parameters, None, device)):
+            return done
         else:
             return _from_host(name, planner, operands, parameters, out, device)
 
@@ -116,6 +122,23 @@ def apply_many(
         if result is not wanted:  # the plan could not write straight into it
             assign(wanted, result)
     return outs
+
+
+def _directly(
+    name: str,
+    planner: Planner,
+    operands: Sequence[TensorLike],
+    parameters: tuple[Hashable, ...],
+    out: HostArray | None,
+    device: Device | None,
+) -> tuple[Any, ...] | None:
+    if tracer() or is_warming():
+        return None
+    try:
+        device = device or common_device(*operands)
+        return host_calls.run(name, planner, operands, parameters, out, device)
+    except Exception as error:
+        raise named(name, error) from error.__cause__
 
 
 def borrowing(function: Callable[P, R]) -> Callable[P, R]:

@@ -204,11 +204,13 @@ def check_index(item: Any, axis: int, extent: int) -> int:
 
 def is_one_int(value: Any) -> bool:
     """Whether an argument that may be an integer or a sequence of them is the former."""
-    return not getattr(value, "ndim", isinstance(value, Sequence))
+    return type(value) is int or not getattr(value, "ndim", isinstance(value, Sequence))
 
 
 def as_ints(values: Any) -> Shape:
     """An integer or a sequence of them, as a tuple of Python ints."""
+    if type(values) is tuple:
+        return tuple(map(operator.index, values))
     return tuple(map(operator.index, [values] if is_one_int(values) else values))
 
 

@@ -56,6 +56,14 @@ def as_tensors(*operands: TensorLike, out: Any = None) -> list[Tensor]:
     ]
 
 
+def as_shaped(x: TensorLike, out: Any = None) -> Any:
+    """A Tensor or a NumPy array, for a function that needs no more than the shape of its operand.
+    `apply` is quickest with an array that is still one."""
+    if type(x) is Tensor or (type(x) is np.ndarray and not tracer()):
+        return x
+    return as_tensors(x, out=out)[0] if tracer() or isinstance(x, Tensor) else host_array(x)
+
+
 def taken(x: Tensor) -> Tensor:
     """`x` itself, unless it stands for a NumPy array: a write to the result must not reach that."""
     return x.taken() if isinstance(x, UploadedArray) else x

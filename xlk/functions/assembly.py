@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,12 @@ from xlk.dispatch import apply, borrowing
 from xlk.errors import naming
 from xlk.functions import elementwise
 from xlk.functions.indexing import take
-from xlk.functions.views import broadcast_to, expand_dims, ravel, reshape
-from xlk.interception import compute, on_host
-from xlk.layout import Axes, ShapeLike, along, as_ints, normalize_axis
+from xlk.functions.views import broadcast_to, ravel, reshape
+from xlk.interception import compute, on_host, tracer
+from xlk.layout import Axes, Shape, ShapeLike, along, as_ints, normalize_axis
 from xlk.plans import assembly
 from xlk.tensor import Tensor
-from xlk.transfers import Out, TensorLike, as_tensors
+from xlk.transfers import Out, TensorLike, as_shaped, as_tensors
 
 __all__ = [
     "concat", "concatenate", "diff", "dstack", "hstack", "pad", "repeat", "roll", "stack", "tile",
@@ -35,14 +36,22 @@ def _parts(arrays: Sequence[TensorLike], out: Out) -> list[Tensor]:
     return as_tensors(*parts, out=out)
 
 
+def _operands(arrays: Sequence[TensorLike], out: Out) -> list[Any]:
+    """As `_parts`, but NumPy arrays stay as they are if nothing else has to be converted."""
+    parts = list(arrays)
+    are_plain = parts and {Tensor, np.ndarray}.issuperset(map(type, parts)) and not tracer()
+    return parts if are_plain else _parts(parts, out)
+
+
 @naming("concat")
 @borrowing
 def concat(arrays: Sequence[TensorLike], /, axis: int | None = 0, *, out: Out = None) -> Tensor:
     """Joins arrays along an existing axis. With `axis=None` they are flattened first."""
-    parts = _parts(arrays, out)
     if axis is None:
-        parts, axis = [ravel(x) for x in parts], 0
-    return apply("concat", assembly.plan_concat, parts, (operator.index(axis),), out)
+        arrays, axis = [ravel(x) for x in _parts(arrays, out)], 0
+    return apply(
+        "concat", assembly.plan_concat, _operands(arrays, out), (operator.index(axis),), out
+    )
 
 
 concatenate = concat
@@ -52,11 +61,7 @@ concatenate = concat
 @borrowing
 def stack(arrays: Sequence[TensorLike], /, axis: int = 0, *, out: Out = None) -> Tensor:
     """Joins arrays of one shape along a new axis."""
-    parts = _parts(arrays, out)
-    if len({x.shape for x in parts}) > 1:
-        raise ValueError(f"shapes {', '.join(str(x.shape) for x in parts)} are not all the same")
-    axis = normalize_axis(axis, parts[0].ndim + 1)
-    return apply("stack", assembly.plan_concat, [expand_dims(x, axis) for x in parts], (axis,), out)
+    return apply("stack", assembly.plan_stack, _operands(arrays, out), (operator.index(axis),), out)
 
 
 def _at_least(ndim: int, x: Tensor) -> Tensor:
@@ -120,30 +125,44 @@ def repeat(x: TensorLike, /, repeats: Any, axis: int | None = None, *, out: Out 
 @borrowing
 def roll(x: TensorLike, /, shift: ShapeLike, axis: Axes = None, *, out: Out = None) -> Tensor:
     """Shifts entries along axes, or in the flattened tensor; those that leave come in again."""
-    (tensor,) = _parts([x], out)
     if axis is None:
+        (tensor,) = _parts([x], out)
         rolled = reshape(roll(ravel(tensor), shift, 0), tensor.shape)
         return rolled if out is None else dispatch.copy(rolled, out)
-    amounts, axes = as_ints(shift), as_ints(axis)
+    x = as_shaped(x, out)
+    shifts = _shifts(x.shape, as_ints(shift), as_ints(axis))
+    return apply("roll", assembly.plan_roll, (x,), (shifts,), out)
+
+
+@lru_cache(maxsize=64)
+def _shifts(shape: Shape, amounts: Shape, axes: Shape) -> tuple[tuple[int, int], ...]:
     if len(amounts) != len(axes) and 1 not in (len(amounts), len(axes)):
         raise ValueError(f"shift {amounts} and axis {axes} differ in length")
     shifts: dict[int, int] = {}
     for amount, place in np.broadcast(np.array(amounts, object), np.array(axes, object)):
-        place = normalize_axis(place, tensor.ndim)
-        shifts[place] = (shifts.get(place, 0) + amount) % (tensor.shape[place] or 1)
-    return apply("roll", assembly.plan_roll, (tensor,), (tuple(sorted(shifts.items())),), out)
+        place = normalize_axis(place, len(shape))
+        shifts[place] = (shifts.get(place, 0) + amount) % (shape[place] or 1)
+    return tuple(sorted(shifts.items()))
 
 
-def _pairs(values: Any, ndim: int, what: str) -> list[list[Any]]:
+def _pairs(values: Any, ndim: int, what: str) -> list[Any]:
+    """What goes before and after each axis, in one list. The usual forms do not wait for NumPy."""
+    if type(values) in (int, float):
+        return [values] * (2 * ndim)
+    if type(values) in (tuple, list) and len(values) == ndim:
+        flat = [
+            x for pair in values if type(pair) in (tuple, list) and len(pair) == 2 for x in pair
+        ]
+        if len(flat) == 2 * ndim and {int}.issuperset(map(type, flat)):
+            return flat
     try:
-        pairs: list[list[Any]] = np.broadcast_to(np.asarray(values), (ndim, 2)).tolist()
+        pairs: list[Any] = np.broadcast_to(np.asarray(values), (ndim, 2)).ravel().tolist()
     except ValueError:
         raise ValueError(f"{what} {values} is not a (before, after) for {ndim} axes") from None
     return pairs
 
 
 @naming("pad")
-@borrowing
 def pad(
     x: TensorLike,
     pad_width: Any,
@@ -153,17 +172,17 @@ def pad(
     out: Out = None,
 ) -> Tensor:
     """Adds borders as NumPy's `pad`: "constant", "edge", "reflect", "symmetric" or "wrap"."""
-    (tensor,) = _parts([x], out)
+    x = as_shaped(x, out)
     if mode not in _PAD_MODES:
         raise ValueError(f"mode {mode!r} is not one of {', '.join(_PAD_MODES)}")
-    widths = tuple(map(as_ints, _pairs(pad_width, tensor.ndim, "pad_width")))
-    if any(width < 0 for pair in widths for width in pair):
+    sides = tuple(map(operator.index, _pairs(pad_width, x.ndim, "pad_width")))
+    if min(sides, default=0) < 0:
         raise ValueError(f"pad_width {pad_width} is negative")
     values = []
     if mode == "constant":
-        values = compute(_pairs, on_host(constant_values), tensor.ndim, "constant_values")
-    operands = (tensor, *(value for pair in values for value in pair))
-    return apply("pad", assembly.plan_pad, operands, (widths, mode), out)
+        values = compute(_pairs, on_host(constant_values), x.ndim, "constant_values")
+    widths = tuple(zip(sides[::2], sides[1::2], strict=True))
+    return apply("pad", assembly.plan_pad, (x, *values), (widths, mode), out)
 
 
 @naming("diff")

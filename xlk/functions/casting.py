@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from xlk import dispatch, transfers
-from xlk.dispatch import apply, borrowing
+from xlk.dispatch import apply
 from xlk.dtypes import DTypeLike, as_dtype
 from xlk.errors import naming
 from xlk.interception import UploadedArray
@@ -43,10 +43,9 @@ def saturate_cast(x: TensorLike, dtype: DTypeLike, *, out: Out = None) -> Tensor
     return apply("saturate_cast", elementwise.plan_map, (x,), (elementwise.saturate, dtype), out)
 
 
-@borrowing
 def copy(x: TensorLike, *, out: Out = None) -> Tensor:
     """A contiguous copy."""
-    return dispatch.copy(as_tensor(x, transfers.common_device(x, out)), out)
+    return dispatch.copy(transfers.as_shaped(x, out), out)
 
 
 def ascontiguousarray(x: TensorLike) -> Tensor:

@@ -16,7 +16,7 @@ from xlk.layout import Axes, as_ints
 from xlk.plans.reduce import plan_reduce
 from xlk.plans.scan import plan_scan
 from xlk.tensor import Tensor
-from xlk.transfers import Out, TensorLike, as_tensor, common_device
+from xlk.transfers import Out, TensorLike, as_shaped, as_tensor, common_device
 
 __all__ = [
     "all", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "cumulative_prod",
@@ -24,7 +24,6 @@ __all__ = [
 ]  # fmt: skip
 
 
-@borrowing
 def _reduce(
     kind: str,
     x: TensorLike,
@@ -37,8 +36,7 @@ def _reduce(
     try:
         axes = None if axis is None else (axis,) if type(axis) is int else as_ints(axis)
         parameters = (kind, axes, bool(keepdims), None if dtype is None else as_dtype(dtype))
-        if type(x) is not Tensor:
-            x = as_tensor(x, common_device(x, out))
+        x = as_shaped(x, out)
     except (TypeError, ValueError) as error:
         raise named(kind, error) from None
     return apply(kind, plan_reduce, (x, *scalars), parameters, out)

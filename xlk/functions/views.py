@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 
-from xlk import dispatch, interception, layout, transfers
+from xlk import dispatch, interception, transfers
 from xlk.errors import naming
-from xlk.layout import Axes, Layout, Shape, ShapeLike, along, as_ints, as_shape
+from xlk.layout import Axes, Layout, Shape, ShapeLike, along, as_ints, as_shape, is_one_int
+from xlk.layout import broadcast_shapes as common_shape
 from xlk.layout import normalize_axes as axes_of
 from xlk.layout import normalize_axis as axis_of
 from xlk.tensor import Tensor
@@ -25,7 +27,7 @@ __all__ = [
 @naming("broadcast_shapes")
 def broadcast_shapes(*shapes: ShapeLike) -> Shape:
     """The shape that these shapes broadcast to."""
-    return layout.broadcast_shapes(*map(as_shape, shapes))
+    return common_shape(*map(as_shape, shapes))
 
 
 @naming("broadcast_to")
@@ -39,7 +41,7 @@ def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
 def broadcast_arrays(*arrays: TensorLike) -> list[Tensor]:
     """Views of the arrays in their common shape."""
     tensors = transfers.as_tensors(*arrays)
-    shape = layout.broadcast_shapes(*(x.shape for x in tensors))
+    shape = common_shape(*(x.shape for x in tensors))
     return [broadcast_to(x, shape) for x in tensors]
 
 
@@ -91,9 +93,15 @@ def _permuted(x: Tensor, axes: Axes) -> Tensor:
 @naming("swapaxes")
 def swapaxes(x: TensorLike, /, axis1: int, axis2: int) -> Tensor:
     """A view with two axes exchanged."""
-    x = as_tensor(x)
-    a, b = axis_of(axis1, x.ndim), axis_of(axis2, x.ndim)
-    return _permuted(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])
+    tensor = as_tensor(x)
+    return tensor._view(_swapped(tensor._layout, operator.index(axis1), operator.index(axis2)))
+
+
+# A video program turns each frame alike, and working a view out takes as long as a small copy.
+@lru_cache(maxsize=64)
+def _swapped(layout: Layout, axis1: int, axis2: int) -> Layout:
+    a, b = axis_of(axis1, layout.ndim), axis_of(axis2, layout.ndim)
+    return layout.permute({a: b, b: a}.get(axis, axis) for axis in range(layout.ndim))
 
 
 @naming("matrix_transpose")
@@ -142,8 +150,15 @@ def squeeze(x: TensorLike, /, axis: Axes = None) -> Tensor:
 def flip(x: TensorLike, /, axis: Axes = None) -> Tensor:
     """A view that is reversed along `axis`, or along every axis."""
     tensor = as_tensor(x)
-    axes = axes_of(axis, tensor.ndim)
-    return tensor[tuple(slice(None, None, -1 if a in axes else 1) for a in range(tensor.ndim))]
+    return tensor._view(*_flipped(tensor._layout, None if axis is None else as_ints(axis)))
+
+
+@lru_cache(maxsize=64)
+def _flipped(layout: Layout, axes: Shape | None) -> tuple[Layout, int]:
+    axes = axes_of(axes, layout.ndim)
+    return layout.index(
+        tuple(slice(None, None, -1 if a in axes else 1) for a in range(layout.ndim))
+    )
 
 
 @naming("flipud")
@@ -162,10 +177,14 @@ def fliplr(x: TensorLike, /) -> Tensor:
 def rot90(x: TensorLike, /, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Tensor:
     """A view that is turned by `k` quarters, from the first of `axes` towards the second."""
     tensor = as_tensor(x)
-    first, second = axes_of(axes, tensor.ndim)
-    k = operator.index(k) % 4
-    flipped = flip(tensor, ((), (second,), (first, second), (first,))[k])
-    return swapaxes(flipped, first, second) if k % 2 else flipped
+    return tensor._view(*_turned(tensor._layout, operator.index(k) % 4, as_ints(axes)))
+
+
+@lru_cache(maxsize=64)
+def _turned(layout: Layout, quarters: int, axes: Shape) -> tuple[Layout, int]:
+    first, second = axes_of(axes, layout.ndim)
+    flipped, offset = _flipped(layout, ((), (second,), (first, second), (first,))[quarters])
+    return _swapped(flipped, first, second) if quarters % 2 else flipped, offset
 
 
 @naming("narrow")
@@ -198,7 +217,7 @@ def split(
     tensor = as_tensor(x)
     axis = axis_of(axis, tensor.ndim)
     extent, cuts = tensor.shape[axis], as_ints(indices_or_sections)
-    if layout.is_one_int(indices_or_sections):
+    if is_one_int(indices_or_sections):
         if cuts[0] <= 0 or extent % cuts[0]:
             raise ValueError(f"axis {axis} of {tensor.shape} has no {cuts[0]} equal parts")
         cuts = tuple(part * extent // cuts[0] for part in range(1, cuts[0]))

@@ -22,6 +22,8 @@ def narrowed(x: TensorLike, *, integers_too: bool = False) -> Any:
 
 def colour(value: TensorLike) -> list[Any]:
     """One operand, or one for each channel. Host numbers go as scalars, which need no upload."""
+    if type(value) is int:
+        return [value]
     value = interception.on_host(value)
     if isinstance(value, np.ndarray) and value.ndim < 2:
         value = interception.compute(_as_list, value)

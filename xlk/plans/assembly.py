@@ -33,8 +33,18 @@ def _part(view: View, axis: int, start: int, stop: int) -> View:
 
 
 def plan_concat(plan: Plan, axis: int) -> None:
+    _join(plan, plan.inputs, normalize_axis(axis, plan.inputs[0].ndim))
+
+
+def plan_stack(plan: Plan, axis: int) -> None:
     parts = plan.inputs
-    axis = normalize_axis(axis, parts[0].ndim)
+    if len({x.shape for x in parts}) > 1:
+        raise ValueError(f"shapes {', '.join(str(x.shape) for x in parts)} are not all the same")
+    axis = normalize_axis(axis, parts[0].ndim + 1)
+    _join(plan, [x[along(axis, None)] for x in parts], axis)
+
+
+def _join(plan: Plan, parts: Sequence[View], axis: int) -> None:
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}) > 1:
         shapes = ", ".join(str(x.shape) for x in parts)
         raise ValueError(f"shapes {shapes} differ on an axis other than {axis}")

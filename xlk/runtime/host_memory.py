@@ -7,6 +7,7 @@ mapped. So each device is tried out, and one that keeps copies counts as not sha
 from __future__ import annotations
 
 import bisect
+import ctypes
 import mmap
 import threading
 import weakref
@@ -19,6 +20,7 @@ from xlk.runtime.pool import Storage
 
 HostArray = np.ndarray[Any, Any]
 _MAX_KEPT_BUFFERS = 256
+_word_at, _OBJECT_HEAD = ctypes.c_size_t.from_address, object.__basicsize__
 
 
 class _Bytes:
@@ -41,8 +43,8 @@ def bytes_at(address: int, size: int, owner: object = None) -> HostArray:
 
 
 def address_of(array: HostArray) -> int:
-    address: int = array.ctypes.data
-    return address
+    """It is the first field of NumPy's C struct. `array.ctypes.data` takes ten times as long."""
+    return _word_at(id(array) + _OBJECT_HEAD).value
 
 
 def as_bytes(array: HostArray) -> HostArray:
@@ -73,9 +75,8 @@ class HostMemory:
         self._cl, self._context, device = driver.opencl(), queue.context, queue.device
         is_cpu = bool(device.type & self._cl.device_type.CPU)
         # To PoCL such a buffer is only an address, so it can serve the next array that lies there.
-        self._kept: dict[tuple[int, int], Any] | None = (
-            {} if is_cpu and pocl.is_pocl(device) else None
-        )
+        self.buffers_are_addresses = is_cpu and pocl.is_pocl(device)
+        self._kept: dict[tuple[int, int], Any] = {}
         self.is_shared = self.maps_in_place = False
         if len(self._context.devices) == 1:
             try:
@@ -106,7 +107,7 @@ class HostMemory:
         pages, since integrated GPUs share nothing less."""
         start -= start % mmap.PAGESIZE
         size = stop - start + -stop % mmap.PAGESIZE
-        if self._kept is None:
+        if not self.buffers_are_addresses:
             return start, size, self._new_buffer(start, size)
         if (buffer := self._kept.get((start, size))) is None:
             if len(self._kept) >= _MAX_KEPT_BUFFERS:
@@ -135,22 +136,18 @@ class Regions:
     for tensors that overlap need to look no further than that."""
 
     def __init__(self) -> None:
-        self._entries: list[tuple[int, int, weakref.ref[Storage], int, Any]] = []
+        self.entries: list[tuple[int, int, weakref.ref[Storage], int, Any]] = []
         self._lock = threading.RLock()
         self._next_sweep = 0
 
-    @property
-    def exist(self) -> bool:
-        return bool(self._entries)
-
     def meeting(self, start: int, stop: int) -> list[Region]:
-        if not self._entries:
+        if not self.entries:
             return []
         with self._lock:
             span = self._span(start, stop)
-            entries = self._entries[span]
+            entries = self.entries[span]
             alive = [(x, storage) for x in entries if (storage := x[2]()) is not None]
-            self._entries[span] = [x for x, _ in alive]
+            self.entries[span] = [x for x, _ in alive]
         return [Region(x[0], x[1], storage, x[3], x[4]) for x, storage in alive]
 
     def add(self, region: Region) -> Region | None:
@@ -159,16 +156,16 @@ class Regions:
         with self._lock:
             if others := self.meeting(start, stop):
                 return others[0]
-            if len(self._entries) >= self._next_sweep:
-                self._entries = [x for x in self._entries if x[2]() is not None]
-                self._next_sweep = 2 * len(self._entries) + 16
+            if len(self.entries) >= self._next_sweep:
+                self.entries = [x for x in self.entries if x[2]() is not None]
+                self._next_sweep = 2 * len(self.entries) + 16
             entry = start, stop, weakref.ref(storage), address, queue
-            self._entries.insert(self._span(start, stop).start, entry)
+            self.entries.insert(self._span(start, stop).start, entry)
         return None
 
     def _span(self, start: int, stop: int) -> slice:
-        first = bisect.bisect_right(self._entries, start, key=lambda x: x[1])
-        return slice(first, bisect.bisect_left(self._entries, stop, first, key=lambda x: x[0]))
+        first = bisect.bisect_right(self.entries, start, key=lambda x: x[1])
+        return slice(first, bisect.bisect_left(self.entries, stop, first, key=lambda x: x[0]))
 
 
 regions = Regions()
