@@ -72,6 +72,25 @@ def test_any_size(extents):
         assert_within_a_level(result, opencv(image, height, width, interpolation))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "channels", "lanes"),
+    [("u1", 1, 16), ("u1", 3, 8), ("u1", 4, 4), ("u2", 2, 8), ("u2", 3, 16), ("f4", 3, 8),
+     ("f4", 4, 16), ("f4", 1, 8)],
+)  # fmt: skip
+def test_each_way_of_a_linear_resize_gives_the_bits_of_a_fused_one(dtype, channels, lanes):
+    """Halving, enlarging, shrinking and skipping columns. A fused store takes other code."""
+    device = device_with(vector_width=lanes)
+    halved = [((6, 2 * width), (3, width)) for width in (1, 7, 8, 9, 11, 32, 67)]
+    others = [((5, 70), (12, 301)), ((9, 300), (7, 190)), ((9, 1500), (4, 90)), ((3, 9), (3, 1))]
+    for source, (height, width) in halved + others:
+        image = noise(*source, channels, dtype)
+        result = resize(xlk.asarray(image, device=device), height=height, width=width)
+        assert_near(result, exact(image, height, width, "linear"), dtype, slack=1.5e-4)
+    image = xlk.asarray(noise(6, 134, channels, dtype), device=device)
+    fused = xlk.jit(lambda x: resize(x, height=3, width=67).astype(xlk.float32) * 2)
+    assert_same(fused(image), resize(image, height=3, width=67).numpy().astype(np.float32) * 2)
+
+
 def test_nearest_picks_opencv_s_pixels_where_a_ratio_rounds_down():
     image, differing = noise(2, 130, 3, np.uint8), 0
     for columns in range(2, 130, 5):
@@ -131,7 +150,8 @@ def test_new_sizes_compile_nothing():
     resize(frame, height=150, width=200)
     with counting() as counts:
         resize(frame[5:90, 7:111], height=333, width=77)
-    assert (counts.compiles, counts.launches) == (0, 1)
+        resize(frame, height=100, width=150)
+    assert (counts.compiles, counts.launches) == (0, 2)
 
 
 def test_empty_and_bad_input():

@@ -33,7 +33,7 @@ def fenced(array, at_end):
 
 
 def calls(height, width):
-    for mode, scale in itertools.product(("nearest", "linear", "area"), (0.3, 0.5, 1.6)):
+    for mode, scale in itertools.product(("nearest", "linear", "area"), (0.1, 0.3, 0.5, 1.6)):
         size = {"height": max(1, int(height * scale)), "width": max(1, int(width * scale))}
         yield image.resize, {"interpolation": mode, **size}
     for mode, matrix in itertools.product(("nearest", "linear", "cubic"), (TURN, np.eye(2, 3))):

@@ -14,6 +14,7 @@ from xlk.layout import ceil_div, round_up
 from xlk.plans.elementwise import emit_copy
 from xlk.plans.image.common import image, output_like
 from xlk.plans.image.sampler import (
+    MAX_EXTENT,
     Sampler,
     check_extents,
     dense_axes,
@@ -24,6 +25,7 @@ from xlk.plans.image.sampler import (
     pixel_group,
 )
 from xlk.plans.image.stencil import writing_rows
+from xlk.plans.nest import STREAMED_BYTES
 from xlk.plans.plan import Plan
 
 _SPARSE = 6  # a resize is sparse if the source has this many pixels for each tap that is read
@@ -33,7 +35,8 @@ _SHORTFALL_BITS = 27
 _FLOATS = SimpleNamespace(tile=1024, line=8192, weights=16384)
 _BYTES = SimpleNamespace(tile=2048, line=16384, area_taps=4)
 _NEAREST = SimpleNamespace(tile=4096, windows=4)
-_USUAL_LINE_BYTES = 12288
+_USUAL_LINE_BYTES, _ENLARGED_WEIGHTS = 12288, 2048
+_HALVED_DTYPES = dtypes.uint8, dtypes.uint16, dtypes.float32
 _LARGEST_SHUFFLED_PIXEL = 6  # in bytes; a larger one is copied as fast alone
 _ITEMS_PER_CORE, _MIN_BAND = 4, 48  # a band has to repay its tables
 
@@ -169,7 +172,7 @@ class _Resize:
         common["src"] = kernel.input("src", rows, dtype, fixed=[1])
         common["dst"] = kernel.output("dst", result, fixed=[1])
 
-        def render(arithmetic: str, room: SimpleNamespace) -> str:
+        def render(arithmetic: str, room: SimpleNamespace | None) -> str:
             return kernel.render(
                 f"image/resize_{arithmetic}_cpu.cl.j2", **common, **{arithmetic: room}
             )
@@ -181,6 +184,9 @@ class _Resize:
             most = _NEAREST.tile // size
             body = render("nearest", SimpleNamespace(**vars(_NEAREST), shuffles=shuffles))
         elif not self.in_bytes:
+            kernel.size("enlarges", self._enlarges())
+            kernel.size("streams", result.layout.nbytes >= STREAMED_BYTES)
+            kernel.size("skips", self._skips())
             most, body = self._float_tile(), render("floats", _FLOATS)
         else:
             most, body = self._byte_tile(kernel), render("bytes", _BYTES)
@@ -189,13 +195,32 @@ class _Resize:
                 most = most if is_small else self._float_tile()
                 test = kernel.size("has_few_taps", is_small)
                 body = f"if ({test}) {{\n{body}\n}} else {{\n{render('floats', _FLOATS)}\n}}"
+        if self._can_halve() and common["dst"].is_plain:
+            halves = all(axis.inputs == 2 * axis.outputs for axis in (self.across, self.down))
+            most, halving = MAX_EXTENT if halves else most, render("halves", None)
+            body = f"if ({kernel.size('halves', halves)}) {{\n{halving}\ncontinue;\n}}\n{body}"
         self._launch_tiles(kernel, body, max(most, 1))
+
+    def _can_halve(self) -> bool:
+        return self.mode in ("linear", "area") and self.source.dtype in _HALVED_DTYPES
+
+    def _enlarges(self) -> bool:
+        return self.down.outputs > self.down.inputs and self.across.outputs >= self.across.inputs
+
+    def _skips(self) -> bool:
+        """Whether loading each pair of taps is quicker than loading all that lies between."""
+        least = 6 if self.sampler.channels < 3 else 3
+        return self.sampler.taps == 2 and self.across.inputs > least * self.across.outputs
 
     def _float_tile(self) -> int:
         """The most pixels that a tile may have, which is 0 if one area is too wide for it."""
         channels, lanes = self.sampler.channels, self.sampler.lanes
         taps = self.sampler.taps or self.across.area_taps
         by_weights = min(_FLOATS.tile, _FLOATS.weights // taps // lanes * lanes) // channels
+        if self._skips():
+            return by_weights
+        if self._enlarges():  # its ring has to stay in the first cache too
+            by_weights = min(by_weights, _ENLARGED_WEIGHTS // min(taps, 4) // channels)
         usual, most = (
             self.across.within(floats // channels - taps)
             for floats in (_USUAL_LINE_BYTES // 4, _FLOATS.line)
