@@ -42,6 +42,8 @@ def calls(height, width):
     yield image.box_blur, {"ksize": 5}
     yield image.dilate, {"size": 5}
     yield xlk.pad, {"pad_width": ((1, 1), (2, 2), (0, 0)), "mode": "reflect"}
+    yield lambda x, out=None: image.transform_color(x, np.eye(x.shape[2]), out=out), {}
+    yield lambda x, out=None: xlk.multiply(x[..., -1], 0.5, out=out), {}
     yield xlk.sum, {"axis": (0, 1)}
     yield lambda x, out=None: xlk.copy(x[:, ::-1], out=out), {}
     yield lambda x, out=None: xlk.copy(xlk.rot90(x), out=out), {}

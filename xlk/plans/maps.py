@@ -116,10 +116,19 @@ def launch(kernel: KernelBuilder, work: Map, *, rigid: bool = False) -> None:
     nest.launch(
         statement,
         instead=instead,
+        in_words=len(sizes) <= _MAX_WIDENED and _is_in_words(values, nest),
         element_bytes=element_bytes,
         copy=outputs[targets[0]] if is_copy else None,
         original=original.operand if isinstance(original, Packet) else None,
     )
+
+
+def _is_in_words(values: Sequence[ex.Expression], nest: Nest) -> bool:
+    """Not if much of the work is on bytes, of which a register holds four times as many."""
+    nodes = [x for x in ex.in_order(*values) if isinstance(x, ex.Node) and x.args]
+    sizes = [dtypes.compute_dtype(x.dtype).itemsize for x in nodes]
+    is_on_bytes = nest.has_interleaved_bytes() and 2 * sizes.count(4) < len(sizes)
+    return bool(sizes) and max(sizes) <= 4 and not is_on_bytes
 
 
 def _launch_general(kernel: KernelBuilder, work: Map) -> None:

@@ -13,7 +13,7 @@ from xlk.codegen.kernel import SMALL_GRID, KernelBuilder
 from xlk.codegen.view import NO_SLOT, View
 from xlk.dtypes import DType
 from xlk.layout import Layout, Shape, ceil_div, merge_axes, round_up
-from xlk.plans import packets
+from xlk.plans import packets, planes
 from xlk.plans.packets import Packet
 
 # Extents and strides up to this are written into the source; all others are arguments.
@@ -155,7 +155,7 @@ class Nest:
         return self.kernel.output(name, self[view], fixed=self.fixed(view))
 
     def packet(self, operand: Operand) -> Packet:
-        """A hook that a GPU may move in words, for an operand that is reached through no other."""
+        """A hook that may move in words or planes. The operand must be reached through no other."""
         self._packets.append(Packet(operand, self._long))
         return self._packets[-1]
 
@@ -167,11 +167,13 @@ class Nest:
         copy: Operand | None = None,
         original: Source | None = None,
         instead: Mapping[str, Statement] | None = None,
+        in_words: bool = False,
     ) -> None:
         """Runs `statement(index)` at every index. `element_bytes` sizes the CPU's vectors.
 
         `copy` is the output, if the statement only moves the bits of one operand there, the
         `original`. `instead` has other statements for a CPU, by the C condition for each.
+        `in_words` says that most of the arithmetic is in 32 bits, whatever the operands are.
         """
         kernel, target = self.kernel, self.kernel.target
         *outer, length = self.shape[: self._long + 1]
@@ -200,6 +202,7 @@ class Nest:
             copy=copy if copy and copy.is_unit(-1) else None,
             original=original if is_plain_copy else None,
             after_packets=False,
+            vectors=None,
             masks_tails=bool(outer) and self._has_plain_words() and not kernel.unbounded,
             height=height,
             breadth=breadth,
@@ -214,7 +217,13 @@ class Nest:
 
         others = (instead or {}).items()
         body = "".join(f"if ({test}) {{\n{loops(each)}\ncontinue;\n}}\n" for test, each in others)
-        body += loops(statement)
+        plain = loops(statement)  # which also shows what is read and written
+        in_words &= target.inline_math and not (self._tiles or self._is_general or kernel.unbounded)
+        if in_words and (apart := planes.choose(self._packets, target.vector_width)):
+            with planes.opened(apart):
+                vectors = loops(statement, "planes_", planes=apart)
+            plain = loops(statement, vectors=vectors)
+        body += plain
         if self._tiles:
             kernel.size("m", rows)
             kernel.size("streams", math.prod(self.shape) * element_bytes >= _STREAMED_TILE_BYTES)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from xlk import dtypes
 from xlk.codegen import ctype
 from xlk.codegen.hooks import Index, Operand, Source
 
@@ -22,12 +23,14 @@ class Packet(Source):
     """An operand that, while it is `open`, is read and written in a private copy.
 
     Position number `lane` of the copy has a `block` of elements: those of the axes after `axis`.
+    A copy `in_planes` has them as words, by element and then by lane.
     """
 
     def __init__(self, operand: Operand, axis: int) -> None:
         self.operand, self.value_dtype, self._axis = operand, operand.value_dtype, axis
         self.name, self.block = f"xlk_packet_{operand.name}", operand.view.strides[axis]
-        self.open = self.is_read = False
+        self.open = self.in_planes = False
+        self.read: set[int] = set()
         self.written: set[int] = set()
 
     @property
@@ -52,17 +55,27 @@ class Packet(Source):
         return not any(step % self.word_bytes(lanes) for step in steps)
 
     def load(self, *index: Index) -> str:
-        self.is_read = True
+        self.read.add(self._within(index))
         if not self.open:
             return self.operand.load(*index)
-        value = ctype.decode(self._element(index), self.operand.dtype)
+        stored, storage = self._element(index), self.operand.storage
+        if self.in_planes:
+            stored = f"as_{storage}(({self._bits}){stored})"
+        value = ctype.decode(stored, self.operand.dtype)
         return ctype.convert(value, self.operand.dtype, self.value_dtype)
 
     def store(self, *index: Index, value: str) -> str:
         self.written.add(self._within(index))
         if not self.open:
             return self.operand.store(*index, value=value)
-        return f"{self._element(index)} = {ctype.encode(value, self.operand.dtype)}"
+        stored = ctype.encode(value, self.operand.dtype)
+        if self.in_planes:
+            stored = f"as_{self._bits}({self.operand.storage.cast(stored)})"
+        return f"{self._element(index)} = {stored}"
+
+    @property
+    def _bits(self) -> ctype.CType:
+        return ctype.storage_type(dtypes.bits_dtype(self.operand.dtype))
 
     def _within(self, index: Sequence[Index]) -> int:
         inner = slice(self._axis + 1, None)
@@ -70,6 +83,8 @@ class Packet(Source):
         return sum(int(at) * stride for at, stride in pairs)
 
     def _element(self, index: Sequence[Index]) -> str:
+        if self.in_planes:
+            return f"{self.name}[{self._within(index)}][lane]"
         return f"{self.name}.elements[lane * {self.block} + {self._within(index)}]"
 
 
@@ -80,7 +95,7 @@ def choose(packets: Sequence[Packet]) -> tuple[list[Packet], int]:
     """
     if any(x.written and not (x.is_dense and len(x.written) == x.block) for x in packets):
         return [], 1
-    dense = [x for x in packets if x.is_dense and (x.written or x.is_read)]
+    dense = [x for x in packets if x.is_dense and (x.written or x.read)]
     # Elements of four bytes already reach the memory's speed one at a time.
     if len(dense) > _MAX_PACKETS or all(x.operand.dtype.itemsize >= 4 for x in dense):
         return [], 1

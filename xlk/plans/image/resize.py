@@ -216,7 +216,7 @@ class _Resize:
         """The most pixels that a tile may have, which is 0 if one area is too wide for it."""
         channels, lanes = self.sampler.channels, self.sampler.lanes
         taps = self.sampler.taps or self.across.area_taps
-        by_weights = min(_FLOATS.tile, _FLOATS.weights // taps // lanes * lanes) // channels
+        by_weights: int = min(_FLOATS.tile, _FLOATS.weights // taps // lanes * lanes) // channels
         if self._skips():
             return by_weights
         if self._enlarges():  # its ring has to stay in the first cache too
