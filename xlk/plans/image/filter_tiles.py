@@ -128,6 +128,9 @@ def _launch_cpu(
 ) -> None:
     target, (height, width, channels) = kernel.target, x.shape
     cell, paired = parameters["cell"], _is_paired(target, stencil)
+    parameters["keys"] = cell.is_float and stencil.fold != "sum"
+    if parameters["keys"]:  # see filter_plain
+        cell = parameters["cell"] = cell.signed
     if cell.dtype == dtypes.uint8:  # two to a lane: see kernels/lib/bytes
         vector = compute_type(dtypes.uint16, target.lanes(dtypes.uint16))
         step, parameters["pick"] = 2 * vector.width, f"{stencil.fold}_bytes"

@@ -37,7 +37,7 @@ _BYTES = SimpleNamespace(tile=2048, line=16384, area_taps=4)
 _NEAREST = SimpleNamespace(tile=4096, windows=4)
 _USUAL_LINE_BYTES, _ENLARGED_WEIGHTS = 12288, 2048
 _HALVED_DTYPES = dtypes.uint8, dtypes.uint16, dtypes.float32
-_LARGEST_SHUFFLED_PIXEL = 6  # in bytes; a larger one is copied as fast alone
+_LARGEST_SHUFFLED_PIXEL = 4  # in bytes; a larger one is copied as fast alone
 _ITEMS_PER_CORE, _MIN_BAND = 4, 48  # a band has to repay its tables
 
 
@@ -181,8 +181,9 @@ class _Resize:
             size = self.sampler.channels * source.dtype.itemsize
             shuffles = size <= _LARGEST_SHUFFLED_PIXEL
             kernel.size("windows", self._windows(size) if shuffles else 0)
-            most = _NEAREST.tile // size
-            body = render("nearest", SimpleNamespace(**vars(_NEAREST), shuffles=shuffles))
+            most = _NEAREST.tile // (size if shuffles else 1)
+            room = SimpleNamespace(**vars(_NEAREST), pixels=most, shuffles=shuffles)
+            body = render("nearest", room)
         elif not self.in_bytes:
             kernel.size("enlarges", self._enlarges())
             kernel.size("streams", result.layout.nbytes >= STREAMED_BYTES)

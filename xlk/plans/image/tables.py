@@ -7,7 +7,7 @@ from xlk.codegen import ctype
 from xlk.codegen import expression as ex
 from xlk.codegen.expression import Expression
 from xlk.codegen.view import View
-from xlk.dtypes import DType, float32, int32, uint8
+from xlk.dtypes import DType, float32, int32
 from xlk.layout import ceil_div, merge_axes
 from xlk.plans.elementwise import emit_map
 from xlk.plans.image.common import image, output_like
@@ -25,7 +25,7 @@ from xlk.plans.plan import Plan
 
 # Positions along a table are float32, and offsets into it are 32-bit.
 _MAX_ENTRIES = 2**24
-_BYTES_PER_ITEM = 2**16
+_SAMPLES_PER_ITEM = 2**16
 _SHORTEST_ROW = 64
 
 
@@ -45,7 +45,7 @@ def plan_lut(plan: Plan) -> None:
     if not out.size:
         return
     dense = _dense(plan, given, dtype if direct else float32)
-    if dtype == uint8 and columns == 1 and _launch_bytes(plan, picture, dense, out):
+    if direct and columns == 1 and _launch_rows(plan, picture, dense, out):
         return
 
     pixels = Pixels(plan, picture.shape[:2])
@@ -63,8 +63,8 @@ def plan_lut(plan: Plan) -> None:
     pixels.emit_in_place(given)
 
 
-def _launch_bytes(plan: Plan, picture: View, table: View, out: View) -> bool:
-    """Looks bytes up by shuffling, if the device and the views allow.
+def _launch_rows(plan: Plan, picture: View, table: View, out: View) -> bool:
+    """Looks bytes up by shuffling, and shorts one by one, if the device and the views allow.
 
     This is not a map, because a pass of its own is faster than gathers inside another loop.
     """
@@ -80,12 +80,12 @@ def _launch_bytes(plan: Plan, picture: View, table: View, out: View) -> bool:
         for view, walk in zip((picture, out), walks, strict=True)
     )
     kernel = plan.kernel()
-    kernel.size("run", _BYTES_PER_ITEM)
-    kernel.size("runs", runs := ceil_div(length, _BYTES_PER_ITEM))
+    kernel.size("run", _SAMPLES_PER_ITEM)
+    kernel.size("runs", runs := ceil_div(length, _SAMPLES_PER_ITEM))
     body = kernel.render(
-        "image/lut_bytes_cpu.cl.j2",
+        "image/lut_cpu.cl.j2",
         x=kernel.input("x", x),
-        table=kernel.input("table", table.restride((256,), (1,))),
+        table=kernel.input("table", table.restride((table.size,), (1,))),
         y=kernel.output("y", y),
     )
     kernel.launch_items(body, rows * runs)
@@ -109,7 +109,7 @@ def plan_lut3d(plan: Plan) -> None:
 
 
 def _launch_cube(plan: Plan, picture: View, cube: View, out: View) -> None:
-    """Not a map, for the reason that `_launch_bytes` is not."""
+    """Not a map, for the reason that `_launch_rows` is not."""
     kernel = plan.kernel()
     body = kernel.render(
         "image/lut3d_cpu.cl.j2",
