@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -25,6 +26,8 @@ __all__ = ["MAX_CHANNELS", "Map", "argument_words", "emit", "launch"]
 MAX_CHANNELS = 16
 _PIXELS_AT_ONCE = 32
 _MAX_WIDENED = 128  # nodes; more would take too long to compile in several vectors each
+_MAX_DEEP = 32
+_POLYNOMIALS = re.compile(r"xlk_(exp|log|pow|tanh|erf|sigmoid|silu|gelu|softplus|mish)")
 
 
 def emit(
@@ -117,6 +120,7 @@ def launch(kernel: KernelBuilder, work: Map, *, rigid: bool = False) -> None:
         statement,
         instead=instead,
         in_words=len(sizes) <= _MAX_WIDENED and _is_in_words(values, nest),
+        is_deep=_is_deep(values) and not kernel.unbounded,
         element_bytes=element_bytes,
         copy=outputs[targets[0]] if is_copy else None,
         original=original.operand if isinstance(original, Packet) else None,
@@ -129,6 +133,12 @@ def _is_in_words(values: Sequence[ex.Expression], nest: Nest) -> bool:
     sizes = [dtypes.compute_dtype(x.dtype).itemsize for x in nodes]
     is_on_bytes = nest.has_interleaved_bytes() and 2 * sizes.count(4) < len(sizes)
     return bool(sizes) and max(sizes) <= 4 and not is_on_bytes
+
+
+def _is_deep(values: Sequence[ex.Expression]) -> bool:
+    """Whether it has a polynomial or two. More would take too long to compile several times over."""
+    codes = [x.code for x in ex.in_order(*values) if isinstance(x, ex.Node)]
+    return len(codes) <= _MAX_DEEP and 0 < len(_POLYNOMIALS.findall(" ".join(codes))) <= 2
 
 
 def _launch_general(kernel: KernelBuilder, work: Map) -> None:

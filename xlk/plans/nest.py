@@ -19,6 +19,7 @@ from xlk.plans.packets import Packet
 # Extents and strides up to this are written into the source; all others are arguments.
 _SHORT = 4
 _MAX_UNROLL = 16
+_DEEP_BYTES = 128  # of the vectors that go through a long chain side by side
 # Fewer elements than this do not repay waking another core.
 _MIN_ITEM = 8192
 _ITEMS_PER_CORE = 64
@@ -168,12 +169,14 @@ class Nest:
         original: Source | None = None,
         instead: Mapping[str, Statement] | None = None,
         in_words: bool = False,
+        is_deep: bool = False,
     ) -> None:
         """Runs `statement(index)` at every index. `element_bytes` sizes the CPU's vectors.
 
         `copy` is the output, if the statement only moves the bits of one operand there, the
         `original`. `instead` has other statements for a CPU, by the C condition for each.
         `in_words` says that most of the arithmetic is in 32 bits, whatever the operands are.
+        `is_deep` says that it is one long chain of steps, of which several should then overlap.
         """
         kernel, target = self.kernel, self.kernel.target
         *outer, length = self.shape[: self._long + 1]
@@ -192,12 +195,15 @@ class Nest:
             kernel.size(
                 "streams", is_long and math.prod(self.shape) * element_bytes >= STREAMED_BYTES
             )
+        width = target.vector_width * 4 // element_bytes
+        if is_deep and not (outer or self._tiles or self._unrolled > 1):
+            width = _DEEP_BYTES // element_bytes
         render = partial(
             kernel.render,
             outer=[f"i{axis}" for axis in range(len(outer))],
             extents=[kernel.size(f"n{axis}", extent) for axis, extent in enumerate(outer)],
             length=kernel.size("n", length) if outer or self._tiles else "total",
-            width=target.vector_width * 4 // element_bytes,
+            width=width,
             tiles=self._tiles,
             copy=copy if copy and copy.is_unit(-1) else None,
             original=original if is_plain_copy else None,

@@ -268,7 +268,7 @@ def choose_schedule(
         return Along(lanes, 2, chunk(rows.count, wanted, _MIN_PART, 4 * _MIN_PART))
     if channels > 1 or _runs_along(rows):
         width = min(lanes, _power_below(rows.inner))
-        unroll = max(1, 4 // channels) if rows.inner >= 8 * lanes else 1
+        unroll = max(2, 4 // channels) if rows.inner >= 8 * lanes else 1
         size = chunk(
             rows.count // channels, wanted, _MIN_PART // channels, 4 * _MIN_PART // channels
         )

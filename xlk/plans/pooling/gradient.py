@@ -10,7 +10,7 @@ from xlk import dtypes
 from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
-from xlk.layout import Shape, ceil_div
+from xlk.layout import Shape, ceil_div, contiguous_strides
 from xlk.plans.plan import Plan
 from xlk.plans.pooling import accumulators
 from xlk.plans.pooling.arrangement import (
@@ -30,6 +30,9 @@ from xlk.plans.pooling.schedules import emit_pool
 from xlk.plans.window import Window, channels_last
 
 
+_MOST_LANES = 16
+
+
 def plan_max_gradient(plan: Plan, window: Window, layout: str) -> None:
     """The operands are dy, x, and the mask or None."""
     dy, x, mask = plan.tensor(0), plan.tensor(1), plan.optional(2)
@@ -46,7 +49,9 @@ def plan_max_gradient(plan: Plan, window: Window, layout: str) -> None:
         views["mask"] = taps_first(mask, layout)
     else:
         narrow = geometry.rows.kernel << geometry.tap_bits <= 256 and not plan.target.general
-        taps = plan.scratch(dy.shape, dtypes.uint8 if narrow else dtypes.int32)
+        margin = geometry.columns.span + geometry.columns.before + _MOST_LANES
+        room = plan.scratch((dy.size + 2 * margin,), dtypes.uint8 if narrow else dtypes.int32)
+        taps = room[margin:].restride(dy.shape, contiguous_strides(dy.shape))
         views["taps"] = channels_last(taps, layout)
         located = {"x": channels_last(x, layout), "taps": views["taps"]}
         emit_pool(plan, geometry, accumulators.maximum(x.dtype, locate=True), located)
