@@ -16,7 +16,9 @@ from xlk import image
 
 # The blurs and the outline are worked out on copies of the frame with this many rows.
 BLUR_HEIGHT, EDGE_HEIGHT = 180, 360
-MAX_BLUR = 0.05  # The Gaussian's window has a fixed size, which a wider one would not fit.
+# The Gaussians have fixed radii in the small copy, so a slider changes only their weights.
+BLUR_RADIUS, REACH_RADIUS = 16, 8
+MAX_BLUR = 0.05  # a wider one would not fit
 
 
 @dataclass
@@ -59,7 +61,8 @@ class BackgroundBlur:
         alpha = resized_like(alpha, frame)
 
         # A plain blur would smear the person into a halo, so only the background takes part.
-        behind, _ = local_mean(small, 1 - 2 * image.dilate(mask, 3), self.settings.blur)
+        weight = 1 - 2 * image.dilate(mask, 3)
+        behind, _ = local_mean(small, weight, bell(self.settings.blur, BLUR_RADIUS))
         behind = resized_like(xlk.saturate_cast(behind, xlk.uint8), frame)
         return image.blend(frame, behind, alpha), alpha
 
@@ -84,8 +87,9 @@ class BackgroundBlur:
     def refine(self, small, mask):
         """Near the outline, a pixel is as opaque as its colour is far along the way from the
         background's colour to the person's. Returns that rule: three slopes and an offset."""
-        front, near_front = local_mean(small, xlk.maximum(2 * mask - 1, 0), self.settings.reach)
-        back, near_back = local_mean(small, xlk.maximum(1 - 2 * mask, 0), self.settings.reach)
+        taps = bell(self.settings.reach, REACH_RADIUS)
+        front, near_front = local_mean(small, 2 * mask - 1, taps)
+        back, near_back = local_mean(small, 1 - 2 * mask, taps)
         way = front - back
         trust = xlk.minimum(8 * near_front * near_back, 1)
         slopes = trust * way / (dot(way, way) + self.settings.contrast**2)
@@ -103,13 +107,15 @@ def resized_like(picture, other):
     return image.resize(picture, height=other.shape[0], width=other.shape[1])
 
 
-def local_mean(colours, weight, sigma):
+def bell(sigma, radius):
+    taps = xlk.exp(-0.5 * (xlk.arange(-radius, radius + 1.0) / (sigma * BLUR_HEIGHT + 1e-3)) ** 2)
+    return taps / xlk.sum(taps)
+
+
+def local_mean(colours, weight, taps):
     """The weighted mean colour around each pixel, and the mean weight there."""
     weight = xlk.maximum(weight, 1e-4)  # where nothing counts, everything does
-    # gaussian_blur reads its sigma in Python, so a slider would make jit trace at each move.
-    bell = xlk.exp(-0.5 * (xlk.arange(-16.0, 17.0) / (sigma * BLUR_HEIGHT + 1e-3)) ** 2)
-    bell = bell / xlk.sum(bell)
-    sums = image.sep_filter2d(xlk.concat([colours * weight, weight], axis=2), bell, bell)
+    sums = image.sep_filter2d(xlk.concat([colours * weight, weight], axis=2), taps, taps)
     return sums[..., :3] / sums[..., 3:], sums[..., 3:]
 
 

@@ -34,14 +34,14 @@ def test_the_default_can_be_changed():
 def test_a_device_that_cannot_build_is_passed_over(monkeypatch):
     good = xlk.get_device()
     broken = xlk.Device(good._cl_device)
-    build = selection.programs.uncounted_kernel
+    build = selection.programs.uncounted_program
 
-    def kernel(device, *details):
+    def program(device, *details):
         if device is broken:
             raise xlk.CompileError("unknown target CPU 'generic'")
         return build(device, *details)
 
-    monkeypatch.setattr(selection.programs, "uncounted_kernel", kernel)
+    monkeypatch.setattr(selection.programs, "uncounted_program", program)
     monkeypatch.setattr(selection, "_devices", [broken, good])
     assert xlk.get_device(good.kind) is good
     with pytest.raises(xlk.DeviceError, match=r"(?s)unknown target CPU.*apt-get install"):

@@ -79,6 +79,17 @@ def test_an_out_that_has_become_read_only_is_refused():
         xlk.negative(frame, out=out)
 
 
+@pytest.mark.parametrize("count", [2**20, 2**20 + 63, 2**20 + 8191, 3 * 2**20 + 1])
+def test_large_transfers_move_each_byte_and_no_other(count):
+    data, room = sample((count + 9,), np.uint8), np.zeros(count + 20, np.uint8)
+    tensor = xlk.zeros(count + 9, xlk.uint8)
+    with counting() as counts:
+        tensor[3:-6] = data[9:]
+        tensor[1:-8].numpy(room[7:-13])
+    np.testing.assert_array_equal(room, np.pad(data[9:-2], (9, 13)))
+    assert not (counts.compiles or tensor.numpy()[-6:].any())
+
+
 def test_the_same_bytes_as_another_dtype_are_another_operand():
     frame, out = sample(FRAME, np.int32), np.empty(FRAME, np.int32)
     for array in (frame, frame, frame.view(">i4"), frame.view(np.uint32)):

@@ -136,7 +136,7 @@ def _is_in_words(values: Sequence[ex.Expression], nest: Nest) -> bool:
 
 
 def _is_deep(values: Sequence[ex.Expression]) -> bool:
-    """Whether it has a polynomial or two. More would take too long to compile several times over."""
+    """Whether it has a polynomial or two. More would take too long to compile so widely."""
     codes = [x.code for x in ex.in_order(*values) if isinstance(x, ex.Node)]
     return len(codes) <= _MAX_DEEP and 0 < len(_POLYNOMIALS.findall(" ".join(codes))) <= 2
 

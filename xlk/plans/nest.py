@@ -224,11 +224,18 @@ class Nest:
         others = (instead or {}).items()
         body = "".join(f"if ({test}) {{\n{loops(each)}\ncontinue;\n}}\n" for test, each in others)
         plain = loops(statement)  # which also shows what is read and written
-        in_words &= target.inline_math and not (self._tiles or self._is_general or kernel.unbounded)
-        if in_words and (apart := planes.choose(self._packets, target.vector_width)):
-            with planes.opened(apart):
-                vectors = loops(statement, "planes_", planes=apart)
-            plain = loops(statement, vectors=vectors)
+        if target.inline_math and not (self._tiles or self._is_general or kernel.unbounded):
+            apart = planes.choose(self._packets, target.vector_width) if in_words else []
+            result = None if outer or apart or is_plain_copy or is_deep else self._streamable()
+            if apart:
+                with planes.opened(apart):
+                    vectors = loops(statement, "planes_", planes=apart)
+            elif result:
+                kernel.size("streams", self._outgrows_the_cache())
+                result.open = True
+                vectors, result.open = loops(statement, "streams_", result=result), False
+            if apart or result:
+                plain = loops(statement, vectors=vectors)
         body += plain
         if self._tiles:
             kernel.size("m", rows)
@@ -250,6 +257,17 @@ class Nest:
                     packet.open = True
                 body = loops(statement, "packed_", packets=moved, lanes=lanes) + f"\n{rest}"
             self.launch_positions(body, total, each)
+
+    def _streamable(self) -> Packet | None:
+        """The one result, if it is a run of words that is not read too."""
+        results = [x for x in self._packets if x.written]
+        if len(results) != 1 or not self._has_plain_words():
+            return None
+        return results[0] if results[0].block == 1 and not results[0].read else None
+
+    def _outgrows_the_cache(self) -> bool:
+        sizes = [x.operand.view.layout.nbytes for x in self._packets if x.block]
+        return max(sizes) >= STREAMED_BYTES and sum(sizes) >= 3 * STREAMED_BYTES
 
     def _launch_tiles(self, body: str, count: int) -> None:
         if self.kernel.target.schedule == "cpu":

@@ -23,6 +23,7 @@ from xlk.layout import ceil_div
 from xlk.runtime import building, disk_cache, driver, process, templates
 from xlk.runtime.building import Job
 from xlk.runtime.device import Device
+from xlk.runtime.helper_main import IdleLaunch
 
 MAX_PROGRAMS = 2048
 _MAX_CHAINS = 256
@@ -210,11 +211,10 @@ def _remember_chain(device: Device, key: str, program: Any) -> None:
             _chains.popitem(last=False)
 
 
-def uncounted_kernel(device: Device, name: str, source: str) -> Any:
+def uncounted_program(device: Device, name: str, source: str, idle: Sequence[IdleLaunch]) -> Any:
     """For the check of a device, which is not one of the user's kernels."""
     key = _disk_key(device, source)
-    program = _load(device, key)[0] or building.build(device, [Job(key, name, source)])[0]
-    return entry_point(program, name)
+    return _load(device, key)[0] or building.build(device, [Job(key, name, source, idle)])[0]
 
 
 def clear() -> None:

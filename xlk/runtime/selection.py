@@ -15,6 +15,7 @@ import numpy as np
 from xlk.codegen.environment import environment
 from xlk.errors import DeviceError, Error
 from xlk.runtime import driver, pocl, programs
+from xlk.runtime.copier import IDLE_LAUNCH, Copier
 from xlk.runtime.device import Device
 from xlk.runtime.pool import MemoryInfo
 
@@ -58,14 +59,18 @@ def fault(device: Device) -> str | None:
 def _probe(device: Device) -> None:
     pocl.check_linker(device._cl_device)
     queue, result = device._queue, np.zeros(4, np.int32)
-    source = environment.get_template("probe.cl.j2").render()
+    source = environment.get_template("probe.cl.j2").render(copies=queue.copies_by_kernel)
+    idle = [IDLE_LAUNCH] if queue.copies_by_kernel else []
     with queue.errors():
         cl = driver.opencl()
-        kernel = programs.uncounted_kernel(device, "probe", source)
+        program = programs.uncounted_program(device, "probe", source, idle)
+        kernel = programs.entry_point(program, "probe")
         buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, result.nbytes)
         kernel.set_arg(0, buffer)
         with queue.lock:
             queue.launch(kernel, (4,), (1,), 0)
+        if queue.copies_by_kernel:
+            queue.copier = Copier(queue, programs.entry_point(program, "transfer"), buffer)
         queue.read(buffer, 0, result)
     if result.tolist() != [1, 4, 7, 10]:
         raise DeviceError(f"a test kernel gave the wrong values {result.tolist()}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import threading
 import time
 import weakref
@@ -14,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from xlk.errors import DeviceError, Error, OutOfMemoryError
-from xlk.runtime import driver, pocl, streams, waiting
-from xlk.runtime.host_memory import HostArray, HostMemory, as_bytes
+from xlk.runtime import copier, driver, pocl, streams, waiting
+from xlk.runtime.host_memory import HostArray, HostMemory, address_of, as_bytes, regions
 from xlk.runtime.pool import Pool, is_out_of_memory, mapped_bytes
 from xlk.runtime.staging import Staging
 
@@ -47,6 +48,8 @@ class WorkQueue:
         is_alone = len(self.context.devices) == 1
         is_cpu = bool(queue.device.type & cl.device_type.CPU)
         self._works_in_place = pocl.is_pocl(queue.device) and is_cpu and is_alone
+        self.copies_by_kernel = self._works_in_place and queue.device.max_compute_units > 1
+        self.copier: copier.Copier | None = None  # once the device has been checked
         is_gpu = queue.device.type & cl.device_type.GPU
         self._short_work = _SHORT_WORK * (
             max(1, queue.device.max_compute_units // 2) if is_gpu else 1
@@ -120,7 +123,9 @@ class WorkQueue:
         `overlapped` does not wait for queued work, so none of that may touch the buffer."""
         is_large = array.nbytes > _SMALL_BYTES
         waits = not (overlapped and is_large)
-        if (is_large or self._is_idle()) and (memory := self.memory(buffer, waits)) is not None:
+        if waits and (by_kernel := self._copier_for(buffer, array)):
+            by_kernel.copy(buffer, offset, array, to_array=False)
+        elif (is_large or self._is_idle()) and (memory := self.memory(buffer, waits)) is not None:
             np.ndarray(array.shape, array.dtype, memory, offset)[...] = array
         elif not is_large:
             self._write_small(buffer, offset, as_bytes(np.array(array, order="C")))
@@ -151,7 +156,9 @@ class WorkQueue:
 
     def read(self, buffer: Any, offset: int, array: HostArray) -> None:
         """Downloads consecutive elements into an array, in C order."""
-        if (memory := self.memory(buffer)) is not None:
+        if by_kernel := self._copier_for(buffer, array):
+            by_kernel.copy(buffer, offset, array, to_array=True)
+        elif (memory := self.memory(buffer)) is not None:
             array[...] = np.ndarray(array.shape, array.dtype, memory, offset)
         elif array.nbytes > _SMALL_BYTES and not self.host_memory.is_shared:
             with self.errors():
@@ -161,6 +168,15 @@ class WorkQueue:
         else:
             self.read(buffer, offset, dense := np.empty(array.shape, array.dtype))
             array[...] = dense
+
+    def _copier_for(self, buffer: Any, array: HostArray) -> copier.Copier | None:
+        if not (self.copier and array.nbytes >= copier.LEAST_BYTES and self.pool.made(buffer)):
+            return None
+        is_plain = array.flags.c_contiguous and array.dtype.isnative
+        fits = array.nbytes + 2 * mmap.PAGESIZE <= self.cl_queue.device.max_mem_alloc_size
+        # An array that is some tensor's memory may overlap this buffer, as NumPy's copy allows.
+        is_apart = not regions.meeting(start := address_of(array), start + array.nbytes)
+        return self.copier if is_plain and fits and is_apart else None
 
     def may_be_busy(self) -> bool:
         """It takes no lock, for the sake of finalizers."""

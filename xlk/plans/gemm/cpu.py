@@ -213,10 +213,12 @@ def _rows(plan: Plan, product: Product) -> None:
     parts = _parts(target, product.batches * across, product, _MIN_STREAMED_WORK)
     frame = ProductKernel(plan, product, parts)
     frame.kernel.size("across", across)
+    a, b = frame.loader("a", along_k=False), frame.loader("b", along_k=False)
+    b.streams &= plan.target.vector_width == 16  # as for dots
     body = frame.render(
         "rows_cpu",
-        a=frame.loader("a", along_k=False),
-        b=frame.loader("b", along_k=False),
+        a=a,
+        b=b,
         lanes=lanes,
         height=height,
         capacity=capacity + 1,

@@ -29,7 +29,6 @@ from xlk.plans.pooling.forward import mask_shape, pooled_shape, taps_first, wind
 from xlk.plans.pooling.schedules import emit_pool
 from xlk.plans.window import Window, channels_last
 
-
 _MOST_LANES = 16
 
 
