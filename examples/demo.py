@@ -45,16 +45,16 @@ def main() -> None:
                     subjects = footage.frames("bgr24", height=height, width=width, quiet=True)
             if (subject := next(subjects, None)) is None:
                 break
-            centre = (0.16 * width, 0.18 * height)
-            place = studio.placement(number, props.BADGE_SIDE, centre, width / 2200)
-            inputs = (subject, background, badge, place, grade, gamma)
+            spot = props.BADGE_SIDE, (0.16 * width, 0.18 * height), width / 2200
+            place, box = studio.placement(number, *spot), studio.box(*spot)
+            inputs = (subject, background, badge, place, grade, gamma, box, result)
             start = time.perf_counter()
             if not number:
                 studio.compose.warmup(*inputs)
                 print(f"warm-up: {time.perf_counter() - start:.2f} s")
                 start = time.perf_counter()
             with xlk.no_compile():
-                studio.compose(*inputs).numpy(result)
+                studio.compose(*inputs)
             seconds.append(time.perf_counter() - start)
             if number in (0, (reader.count or 60) // 3):
                 sheet = contact_sheet(subject, background, result)

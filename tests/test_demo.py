@@ -33,7 +33,18 @@ def test_the_studio_frame_against_opencv():
         assert difference.max() <= 5
         assert difference.mean() < 0.25
     assert (counts.compiles, counts.allocations) == (0, 0)
-    assert counts.launches <= 10
+    assert counts.launches <= 11
+
+
+def test_the_studio_without_a_box_or_an_out():
+    from examples import props, studio
+
+    frame, spot = next(props.green_screen(180, 320)), (props.BADGE_SIDE, (40.0, 90.0), 0.2)
+    place = studio.placement(19, *spot)  # at its widest angle
+    inputs = frame, sample(frame.shape, np.uint8), props.badge(), place, studio.GRADE, studio.GAMMA
+    boxed = np.zeros_like(frame)
+    studio.compose(*inputs, studio.box(*spot), boxed)
+    assert cv2.absdiff(studio.compose(*inputs).numpy(), boxed).max() <= 2
 
 
 @pytest.mark.parametrize("name", ["missing.mp4", "text.mp4"])

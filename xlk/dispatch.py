@@ -69,6 +69,8 @@ def apply_many(
         if type(x) is Tensor and (x._device is device or device is None):
             device = x._device
             key.append(x._layout)
+        elif type(x) is float or type(x) is int:
+            key.append(describe_scalar(x))
         elif x is None:
             key.append(None)
         elif is_scalar(x):  # a tracer finds out for itself whether a number's class matters

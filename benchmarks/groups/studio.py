@@ -22,6 +22,7 @@ class Scene:
         self.frame = next(props.green_screen(height, width))
         centre = (0.2 * width, 0.35 * height)
         self.places = [studio.placement(number, 512, centre, 1.0) for number in range(75)]
+        self._box = studio.box(512, centre, 1.0)
         self._turns = {library: itertools.cycle(self.places) for library in ("xlk", "OpenCV")}
         arrays = self.background, self.overlay, studio.GRADE, studio.GAMMA
         self._tensors = [xlk.asarray(array) for array in arrays]
@@ -29,12 +30,14 @@ class Scene:
         self._images = list(np.empty((3, height, width, 3), np.uint8))
         self._result = np.empty_like(self.frame)
 
-    def step(self, frame):
+    def step(self, frame, out=None):
         background, overlay, grade, gamma = self._tensors
-        return studio.compose(frame, background, overlay, next(self._turns["xlk"]), grade, gamma)
+        place = next(self._turns["xlk"])
+        return studio.compose(frame, background, overlay, place, grade, gamma, self._box, out)
 
     def ours(self):
-        return self.step(self.frame).numpy(self._result)
+        self.step(self.frame, self._result)
+        return self._result
 
     def opencv(self):
         """In uint8 and into buffers made once. The overlay is warped into its bounding box only."""
@@ -73,7 +76,7 @@ def run(bench):
     scene = Scene(1080, 1920, picture)
     # Each of the job's seven roundings may differ by a level.
     name = "studio frame, 1080p"
-    bench.compare(name, scene.ours, {"OpenCV": scene.opencv}, target=1.5, tolerance=5 / 255)
+    bench.compare(name, scene.ours, {"OpenCV": scene.opencv}, target=4, tolerance=5 / 255)
     if bench.wants(name := "studio frame through xlk.stream"):
         frames = xlk.stream(scene.step, itertools.repeat(scene.frame))
         times = bench.medians({"stream": lambda: next(frames), "OpenCV": scene.opencv})

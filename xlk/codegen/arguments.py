@@ -115,6 +115,8 @@ def _to_float64(value: Any) -> float:
 
 
 def _to_float32(value: Any) -> float:
+    if type(value) in (float, int) and -1e38 < value < 1e38:  # the usual case, without a call
+        return float(value)
     number = _to_float64(value)
     return math.copysign(math.inf, number) if abs(number) >= _FLOAT32_OVERFLOW else number
 

@@ -328,7 +328,8 @@ class WorkQueue:
         waiter = object()
         try:
             with self.lock:
-                self._open_gate()
+                if self._gate is not None:
+                    self._open_gate()
                 self._tiny = 0
                 self.waiters.add(waiter)
             call()
