@@ -34,7 +34,7 @@ from xlk.target import Target
 # more than half of a short list. With this many groups the runs are short enough to balance.
 _GROUPS_PER_CORE = 256
 # Those take some microseconds to get through, which tells in a launch of up to this cost.
-_SMALL_COST, _FEW_GROUPS = 2**18, 16
+_SMALL_COST, _FEW_GROUPS = 2**21, 16
 # PoCL compiles a kernel again, unseen, when a grid reaches this size.
 SMALL_GRID = 65535
 # Room for a 32-bit index to run past the end of a tensor by a tile or a grid.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,14 @@ from xlk.dispatch import apply
 from xlk.errors import naming
 from xlk.functions.indexing import checked_indices
 from xlk.interception import compute, fixed, on_host
-from xlk.layout import Shape, expand_ellipsis
+from xlk.layout import Layout, Shape, expand_ellipsis
 from xlk.plans.elementwise import plan_map
 from xlk.plans.indexing import plan_get, plan_set
 from xlk.tensor import Tensor
 
 _BASIC = frozenset((int, slice, type(None), type(Ellipsis)))
+_HASHABLE = _BASIC - {slice}
+_indexed = lru_cache(maxsize=64)(Layout.index)
 
 
 def _is_array(item: Any) -> bool:
@@ -47,6 +50,8 @@ def _items(key: Any) -> tuple[Any, ...]:
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
+    if type(key) is tuple and _HASHABLE.issuperset(map(type, key)):  # such as a channel of a frame
+        return x._view(*_indexed(x._layout, key))
     items = _items(key)
     if not any(map(_is_array, items)):
         return x._view(*x._layout.index(items))

@@ -127,7 +127,7 @@ def _launch_shuffle(kernel: KernelBuilder, moves: Sequence[_Move]) -> bool:
     # Only AVX-512 shuffles shorts across a whole register, and nothing here does bytes.
     is_wide = size >= 4 or kernel.target.vector_width == 16
     lanes = min(16, kernel.target.vector_width * 4 // size if is_wide else 16 // size)
-    step = max(lanes, 64 // size)
+    step = max(lanes, min(64 // size, 32))  # a cache line, if the registers can hold its loads
 
     def place(source: View | str, pixel: int) -> tuple[int, int] | str:
         if isinstance(source, str):

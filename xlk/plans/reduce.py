@@ -30,6 +30,7 @@ _OF_NOTHING = {
     **dict.fromkeys(("mean", "var", "std"), math.nan),
 }
 _MIN_INTERLEAVED = 16
+_QUICK_BYTES = 2**20
 _ANY_LENGTH = 2**62
 
 
@@ -93,6 +94,8 @@ class _Pass:
         may_interleave = target.schedule == "cpu" and not target.general
         channels = rows.columns if may_interleave and _is_interleaved(rows) else 1
         whole = rows.length if target.general and self.merges else 0
+        if may_interleave and rows.count == channels and self._is_quick(inputs[0]):
+            whole = rows.length
         schedule = choose_schedule(target, rows, reducer.lane_dtype, whole=whole, channels=channels)
         views = [rows[view] for view in inputs]
         if channels > 1:
@@ -102,6 +105,12 @@ class _Pass:
         parts = ceil_div(rows.length, schedule.chunk)
         for split in target.every(parts > 1, False, not self.merges):
             self._emit_parts(rows, schedule, views, rows.per_row(out), split=split)
+
+    def _is_quick(self, x: View) -> bool:
+        """Whether one core sums it before a second launch would have begun."""
+        is_plain = x.layout.is_contiguous and not self.plan.is_fused(x)
+        is_exact = self.reducer.kind in ("sum", "mean") and dtypes.is_integer(x.dtype)
+        return is_plain and is_exact and x.dtype.itemsize <= 2 and x.layout.nbytes <= _QUICK_BYTES
 
     def _emit_parts(
         self, rows: Rows, schedule: Schedule, views: Sequence[View], out: View, *, split: bool
