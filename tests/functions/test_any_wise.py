@@ -173,7 +173,7 @@ X = np.zeros((4, 3), np.float32)
         (TypeError, "saturate", "O = I0", (X,), {"saturate": True}),
         (TypeError, "unsupported dtype", "O = I0", (X.astype(complex),), {}),
         (TypeError, "None", "O = I0", (None,), {}),
-        (TypeError, "out must be", "O = I0", (X,), {"out": X}),
+        (TypeError, "out must be", "O = I0", (X,), {"out": "X"}),
         (xlk.CompileError, "must set O", "float t = I0", (X,), {}),
         (xlk.CompileError, "without a gap", "O0 = O2 = I0", (X,), {}),
         (xlk.CompileError, "3 channels", "O[0] = I0[3]", (X,), {"channel_axis": 1}),

@@ -91,6 +91,19 @@ def test_each_way_of_a_linear_resize_gives_the_bits_of_a_fused_one(dtype, channe
     assert_same(fused(image), resize(image, height=3, width=67).numpy().astype(np.float32) * 2)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+def test_a_sparse_resize_gives_the_same_bits_with_its_source_fused(dtype):
+    image = xlk.asarray(noise(60, 900, 3, dtype))
+
+    def inverted_and_small(x):
+        return resize(~x, height=7, width=70)
+
+    with counting() as counts:
+        fused = xlk.jit(inverted_and_small)(image)
+    assert counts.launches == 1
+    assert_same(fused, inverted_and_small(image).numpy())
+
+
 def test_nearest_picks_opencv_s_pixels_where_a_ratio_rounds_down():
     image, differing = noise(2, 130, 3, np.uint8), 0
     for columns in range(2, 130, 5):

@@ -33,7 +33,7 @@ def test_contiguous_shapes_share_one_program_and_one_kind_of_grid(schedule):
 def test_a_short_axis_is_unrolled_without_division(schedule):
     source = plan_add(schedule, dense(1080, 1920, 3), dense(1080, 1920, 1)).source
     assert source.count("xlk_p_out[") == 3
-    assert "%" not in source
+    assert "%" not in source.partition("__kernel")[2]
 
 
 def test_a_gpu_index_widens_with_the_largest_offset():

@@ -168,20 +168,24 @@ def test_an_error_that_stays_needs_no_trace_for_each_value():
     assert traces(function) == 1
 
 
+collector = SimpleNamespace(phase=None)
+
+
+def note_the_phase(phase, details):
+    collector.phase = phase
+
+
 def test_what_the_collector_runs_during_a_trace_is_no_part_of_it():
-    seen = SimpleNamespace(collections=0)
-
-    def note(phase, details):
-        seen.collections += 1
-
     function = xlk.jit(lambda x: (gc.collect(0), x * 2)[1])
-    gc.callbacks.append(note)
+    gc.callbacks.append(note_the_phase)
     try:
-        for _ in range(3):
-            gc.collect(0)
+        for collector.phase in ("first", "second"):
             function(xlk.ones(1))
     finally:
-        gc.callbacks.remove(note)
+        gc.callbacks.remove(note_the_phase)
+    collector.phase = None
+    function(xlk.ones(1))
+    assert collector.phase is None  # a replay has not taken the assignment for the function's own
     assert traces(function) == 1
 
 
