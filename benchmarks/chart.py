@@ -1,47 +1,57 @@
-"""Draws the README's chart: `python -m benchmarks | python -m benchmarks.chart docs/speed.svg`."""
+"""Draws the README's chart from the output of these groups:
+
+python -m benchmarks studio call models everyday | python -m benchmarks.chart docs/speed.svg
+"""
 
 import re
+import statistics
 import sys
 
 import matplotlib.pyplot as plt
+import numpy as np
 
-# The label of each bar, and the start of the benchmark's row for it.
-HEADLINES = {
-    "1080p studio frame (OpenCV)": "studio frame, 1080p",
-    "Blend with gain (OpenCV)": "1080p uint8 blend with gain",
-    "Gaussian blur, 13×13 (OpenCV)": "Gaussian 13x13, 1080p x 3 uint8",
-    "NV12 to BGR (OpenCV)": "nv12 to bgr",
-    "Resize to 720p (OpenCV)": "resize, linear, to 1280x720",
-    "tanh and exp formula (NumPy)": "tanh(I0)*I1",
-    "11-op chain under jit (Numba)": "11-op chain, against Numba",
-    "Matrix product, 1024³ (OpenBLAS)": "1024^3, a @ b ",
-    "int4 product, one row (NumPy, ONNX Runtime)": "int4, float activations, 1 row",
-    "ResNet-18 (ONNX Runtime)": "ResNet-18 at 224, NHWC",
-    "distilgpt2 in int4 (PyTorch, float32)": "tokens a second, int4",
-}
+RATIO, CELL = r"(\d+\.\d+)x", r"^.{7}\S.*, \w+ x\d +"
+# The label of each line, its group, and a pattern for the ratio of each of its dots.
+LINES = [
+    ("The studio frame, 1080p", "studio", rf"^.{{7}}studio frame, 1080p +{RATIO}"),
+    ("The call demo's frame, 720p", "call", rf"frame, 720p +{RATIO}"),
+    ("The call demo's frame, 1080p", "call", rf"frame, 1080p +{RATIO}"),
+    ("{} models", "models", rf" {RATIO} \(target 1x\)  \[xlk [\d.]+ ms; [^]]*OpenVINO [\d.]+ ms"),
+    ("{} image calls, on the device", "everyday", rf"{CELL}{RATIO} on the device"),
+    ("The same, NumPy to NumPy", "everyday", rf"{CELL}.*; {RATIO} NumPy to NumPy"),
+]
+TICKS = [1 / 16, 1 / 4, 1 / 2, 1, 2, 4, 16]
 
 
-def ratio(output: str, row: str) -> float:
-    found = re.search(rf"^.{{7}}{re.escape(row)}.*? (\d+\.\d+)x", output, re.MULTILINE)
-    if found is None:
-        sys.exit(f"the benchmark's output has no row {row!r}")
-    return float(found[1])
+def ratios(output: str, group: str, pattern: str) -> list[float]:
+    section = output.partition(f"== {group},")[2].partition("\n== ")[0]
+    if not (found := re.findall(pattern, section, re.MULTILINE)):
+        sys.exit(f"the output of the group {group!r} has no row like {pattern}")
+    return [float(x) for x in found]
 
 
 def main() -> None:
-    output = sys.stdin.read()
-    ratios = {label: ratio(output, row) for label, row in HEADLINES.items()}
+    output, rng, labels = sys.stdin.read(), np.random.default_rng(0), []
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "xlk", "font.size": 10})
-    figure, axes = plt.subplots(figsize=(8, 0.34 * len(ratios) + 0.8), layout="constrained")
-    colours = ["#2a6fbb" if value >= 1 else "#9aa5b1" for value in ratios.values()]
-    bars = axes.barh(list(ratios), list(ratios.values()), height=0.62, color=colours)
-    axes.bar_label(bars, fmt="%.2f×", padding=4)
+    figure, axes = plt.subplots(figsize=(8, 0.5 * len(LINES) + 0.8), layout="constrained")
+    for line, (label, group, pattern) in enumerate(LINES):
+        values = ratios(output, group, pattern)
+        mean, is_cloud = statistics.geometric_mean(values), len(values) > 20
+        labels.append(f"{label.format(len(values))}: {mean:.1f}×")
+        if len(values) > 1:
+            heights = line + rng.uniform(-0.3, 0.3, len(values)) * is_cloud
+            colours = ["#2a6fbb" if value >= 1 else "#9aa5b1" for value in values]
+            axes.scatter(values, heights, 7 if is_cloud else 24, colours, linewidths=0)
+        axes.scatter(mean, line, 50, "#e8590c", marker="D", edgecolors="white")
     axes.axvline(1, color="#333", linewidth=0.8, linestyle="--")
-    axes.invert_yaxis()
-    axes.margins(x=0.08, y=0.02)
+    axes.set_xscale("log")
+    axes.set_xticks(TICKS, [f"{x:g}×" if x >= 1 else f"1/{1 / x:g}" for x in TICKS])
+    axes.minorticks_off()
+    axes.set_yticks(range(len(LINES)), labels)
+    axes.set_ylim(len(LINES) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right", "left"]].set_visible(False)
-    axes.set_xlabel("the fastest peer's time over xlk's, on a CPU (dashed: level)")
+    axes.set_xlabel("the fastest peer's time over xlk's, on a CPU (diamond: geometric mean)")
     figure.savefig(sys.argv[1], metadata={"Date": None})
 
 
