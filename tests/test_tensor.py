@@ -124,7 +124,7 @@ def test_in_place_on_a_slice_is_one_launch():
         (ValueError, r"add: shapes \(2, 3\), \(3, 2\)", lambda x: x + x.T),
         (ValueError, r"add: out has shape \(3, 2\)", lambda x: xlk.add(x, 1, out=x.T)),
         (ValueError, "broadcast view", lambda x: xlk.add(x, 1, out=xlk.broadcast_to(x[0], (2, 3)))),
-        (TypeError, "out must be an xlk.Tensor", lambda x: xlk.add(x, 1, out=np.zeros((2, 3)))),
+        (TypeError, "out must be an xlk.Tensor", lambda x: xlk.add(x, 1, out=[[0] * 3] * 2)),
         (ValueError, "different devices", lambda x: x + x.to_device(device_with())),
         (ValueError, "different devices", lambda x: xlk.sqrt(x.to_device(device_with()), out=x)),
         (TypeError, "unsupported dtype complex", lambda x: xlk.add(x, 1j)),

@@ -265,7 +265,8 @@ def choose_schedule(
     wanted = _ITEMS_PER_CORE * target.compute_units
     lanes = target.lanes(dtype)
     if target.general:
-        return Along(lanes, 2, chunk(rows.count, wanted, _MIN_PART, 4 * _MIN_PART))
+        # Half the accumulators take half as much, or their errors would add up further.
+        return Along(lanes, 2, chunk(rows.count, wanted, _MIN_PART, 2 * _MIN_PART))
     if channels > 1 or _runs_along(rows):
         width = min(lanes, _power_below(rows.inner))
         unroll = max(2, 4 // channels) if rows.inner >= 8 * lanes else 1

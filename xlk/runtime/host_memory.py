@@ -44,6 +44,8 @@ def bytes_at(address: int, size: int, owner: object = None) -> HostArray:
 
 def address_of(array: HostArray) -> int:
     """It is the first field of NumPy's C struct. `array.ctypes.data` takes ten times as long."""
+    if type(array) is not np.ndarray:
+        return int(array.ctypes.data)
     return _word_at(id(array) + _OBJECT_HEAD).value
 
 
