@@ -30,11 +30,12 @@ def run(bench):
         ours = partial(xlk.nn.gelu, approximate=approximate)
         theirs = partial(torch.nn.functional.gelu, approximate=approximate)
         compare(name, ours, signed, pytorch=theirs, onnx="Gelu", approximate=approximate, target=1)
-    compare("sigmoid", xlk.nn.sigmoid, signed, pytorch=torch.sigmoid, onnx="Sigmoid")
+    compare("sigmoid", xlk.nn.sigmoid, signed, pytorch=torch.sigmoid, onnx="Sigmoid", target=0.9)
     for name in ("exp", "log", "sin", "tanh", "erf"):
         data = positive if name == "log" else signed
         rivals = {"numpy": getattr(np, name, None), "pytorch": getattr(torch, name)}
-        compare(name, getattr(xlk, name), data, onnx=name.title(), **rivals)
+        target = 0.9 if name in ("exp", "tanh") else None
+        compare(name, getattr(xlk, name), data, onnx=name.title(), target=target, **rivals)
     compare(
         "x ** 2.2",
         lambda x: x**2.2,
