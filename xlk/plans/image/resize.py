@@ -36,6 +36,7 @@ _FLOATS = SimpleNamespace(tile=1024, line=8192, weights=16384)
 _BYTES = SimpleNamespace(tile=2048, line=16384, area_taps=4)
 _NEAREST = SimpleNamespace(tile=4096, windows=4)
 _USUAL_LINE_BYTES, _ENLARGED_WEIGHTS = 12288, 2048
+_POINTS_TILE = 512  # pixels
 _HALVED_DTYPES = dtypes.uint8, dtypes.uint16, dtypes.float32
 _LARGEST_SHUFFLED_PIXEL = 4  # in bytes; a larger one is copied as fast alone
 _ITEMS_PER_CORE, _MIN_BAND = 4, 48  # a band has to repay its tables
@@ -158,9 +159,12 @@ class _Resize:
             dst=kernel.output("dst", result, fixed=dense_axes(result)),
             in_bytes=self.in_bytes,
             group=pixel_group(kernel.target),
+            most=_POINTS_TILE,
             **common,
         )
-        if kernel.target.schedule == "cpu":
+        if kernel.target.schedule == "cpu" and self.mode != "area":
+            self._launch_tiles(kernel, body, _POINTS_TILE)
+        elif kernel.target.schedule == "cpu":
             kernel.launch_items(body, self.down.outputs)
         else:
             launch_pixels(kernel, body, *result.shape[:2])
