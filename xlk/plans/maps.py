@@ -27,7 +27,9 @@ MAX_CHANNELS = 16
 _PIXELS_AT_ONCE = 32
 _MAX_WIDENED = 128  # nodes; more would take too long to compile in several vectors each
 _MAX_DEEP = 32
-_POLYNOMIALS = re.compile(r"xlk_(exp|log|pow|tanh|erf|sigmoid|silu|gelu|softplus|mish)")
+_POLYNOMIALS = re.compile(
+    r"\b(?:xlk_)?(?:exp|log|pow|tanh|erf|sigmoid|silu|gelu|softplus|mish)\w*\s*\("
+)
 
 
 def emit(
@@ -137,7 +139,8 @@ def _is_in_words(values: Sequence[ex.Expression], nest: Nest) -> bool:
 
 def _is_deep(values: Sequence[ex.Expression]) -> bool:
     """Whether it has a polynomial or two. More would take too long to compile so widely."""
-    codes = [x.code for x in ex.in_order(*values) if isinstance(x, ex.Node)]
+    nodes = [x for x in ex.in_order(*values) if isinstance(x, ex.Node)]
+    codes = [x.helper.text.block if x.helper else x.code for x in nodes]
     return len(codes) <= _MAX_DEEP and 0 < len(_POLYNOMIALS.findall(" ".join(codes))) <= 2
 
 
