@@ -16,7 +16,7 @@ LINES = [
     ("The studio frame, 1080p", "studio", rf"^.{{7}}studio frame, 1080p +{RATIO}"),
     ("The call demo's frame, 720p", "call", rf"frame, 720p +{RATIO}"),
     ("The call demo's frame, 1080p", "call", rf"frame, 1080p +{RATIO}"),
-    ("{} models", "models", rf" {RATIO} \(target 1x\)  \[xlk [\d.]+ ms; [^]]*OpenVINO [\d.]+ ms"),
+    ("{} models", "models", rf"\(within [^)]*\) +{RATIO}"),
     ("{} image calls, on the device", "everyday", rf"{CELL}{RATIO} on the device"),
     ("The same, NumPy to NumPy", "everyday", rf"{CELL}.*; {RATIO} NumPy to NumPy"),
 ]

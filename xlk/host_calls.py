@@ -118,4 +118,4 @@ def _new_place(array: HostArray, device: Device) -> _Place | None:
         return None
     storage.owner = None
     start, stop = (storage.address + end for end in byte_span(tensor))
-    return _Place(tensor, start, stop, array.nbytes >= sharing.LARGE_BYTES)
+    return _Place(tensor, start, stop, sharing.is_worth_borrowing(array))

@@ -22,8 +22,9 @@ from xlk.runtime.host_memory import HostArray, HostStorage, Region, address_of, 
 from xlk.runtime.pool import Loan, Storage
 from xlk.tensor import Tensor, wrap
 
-# A smaller operand is copied sooner than the call would have waited for its kernels.
-LARGE_BYTES = 2**18
+# A smaller operand is copied sooner than the call would have waited for its kernels. NumPy takes
+# much longer over a strided one.
+LARGE_BYTES, _LARGE_VIEW_BYTES = 2**18, 2**16
 
 # While a call runs that may borrow: the tensors that it has borrowed so far.
 borrowed: ContextVar[list[Tensor] | None] = ContextVar("xlk_borrowed", default=None)
@@ -44,7 +45,8 @@ def layout_of(array: HostArray) -> Layout | None:
 
 def is_worth_borrowing(array: HostArray) -> bool:
     """Bools are copied, since kernels take true to be 1, and Pillow stores 255."""
-    return not tracer() and array.nbytes >= LARGE_BYTES and array.dtype != dtypes.bool_
+    least = LARGE_BYTES if array.flags.c_contiguous else _LARGE_VIEW_BYTES
+    return not tracer() and array.nbytes >= least and array.dtype != dtypes.bool_
 
 
 def borrow_operand(array: HostArray, device: Device) -> Tensor | None:
