@@ -193,6 +193,10 @@ IMAGES = {
         pixels(9, 37), height=5, width=43, interpolation="nearest"
     ),
     "resize/floats": lambda: image.resize(data(9, 37), height=7, width=51, interpolation="cubic"),
+    "resize/halves": lambda: image.resize(pixels(4, 74, 3), height=2, width=37),
+    "resize/enlarged": lambda: image.resize(data(3, 19, 3), height=5, width=43),
+    "resize/skipping": lambda: image.resize(data(3, 90, 4), height=2, width=11),
+    "dilate/floats": lambda: image.dilate(data(5, 21), 3),
     "warp/affine": lambda: image.warp_affine(pixels(19, 37, 3), SHEAR),
     "warp/perspective": lambda: image.warp_perspective(data(13, 21), TILT, interpolation="cubic"),
 }

@@ -63,6 +63,37 @@ def test_no_kernel_needs_a_large_stack(width):
     assert not {names[source]: size for source, size in sizes.items() if size > MAX_STACK}
 
 
+def calls_of_each_dtype():
+    def of(dtype):
+        frame = lambda: xlk.empty((64, 200, 3), dtype)  # noqa: E731
+        return {
+            f"resize/{dtype}": lambda: xlk.image.resize(frame(), height=99, width=277),
+            f"warp/{dtype}": lambda: xlk.image.warp_affine(frame(), [[1, 0, 2], [0, 1, 3]]),
+            f"transform/{dtype}": lambda: xlk.image.transform_color(frame(), xlk.empty((3, 3))),
+        }
+
+    return {name: call for d in ("u1", "u2", "f2", "f4") for name, call in of(d).items()}
+
+
+def test_no_built_in_is_given_more_than_a_register():
+    """PoCL's wheel crashes on that where it `mixes_instruction_sets`."""
+
+    def wide_calls(source):
+        as_on_pocl = re.sub(r"_cl_(vload\d+)\(", r"(\1)(", source)
+        code = clang(as_on_pocl, 8, "-O0", "-S", "-DPOCL_DEVICE_ADDRESS_BITS=64").decode()
+        return set(re.findall(r"callq\s+(\w*(?:Dv16_[fij]|Dv8_[dlm]|half16)\w*)", code))
+
+    names = {
+        launch.source: name
+        for name, call in (CALLS | calls_of_each_dtype()).items()
+        for launch in launches(call, **CPU | {"vector_width": 8, "fp64": True})
+    }
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        found = dict(zip(names, pool.map(wide_calls, names), strict=True))
+    assert wide_calls("__kernel void k(__global float16 *x) { *x = sin(*x); }")
+    assert not {names[source]: calls for source, calls in found.items() if calls}
+
+
 @pytest.mark.parametrize("width", PROCESSORS)
 def test_vnni_assembles(width):
     traits = CPU | {"vector_width": width, "byte_products": "vnni"}
