@@ -45,8 +45,9 @@ def layout_of(array: HostArray) -> Layout | None:
 
 def is_worth_borrowing(array: HostArray) -> bool:
     """Bools are copied, since kernels take true to be 1, and Pillow stores 255."""
-    least = LARGE_BYTES if array.flags.c_contiguous else _LARGE_VIEW_BYTES
-    return not tracer() and array.nbytes >= least and array.dtype != dtypes.bool_
+    if tracer() or array.dtype == dtypes.bool_:
+        return False
+    return array.nbytes >= (LARGE_BYTES if array.flags.c_contiguous else _LARGE_VIEW_BYTES)
 
 
 def borrow_operand(array: HostArray, device: Device) -> Tensor | None:

@@ -132,6 +132,8 @@ def test_values(run, name, recorded):
     if name.removeprefix("general/").startswith(("blur", "resize/linear", "warp")) and not error:
         error = 1
         assert abs(actual.mean() - expected.mean()) < 0.1
+    if name.endswith("resize/halves"):  # a quarter are ties, which a GPU rounds to even
+        error = 1
     np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=0, atol=error)
 
 
