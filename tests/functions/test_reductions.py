@@ -116,6 +116,8 @@ def test_long_sums_stay_accurate():
     assert_same(xlk.sum(tenths), reference("sum", tenths), 2e-6)
     columns = tenths.reshape(-1, 160)
     assert_same(xlk.sum(columns, 0), reference("sum", columns, 0), 2e-6)
+    levels = np.full(2**19, 65533, np.uint16)
+    assert_same(xlk.sum(levels, dtype=xlk.float32), np.float32(65533 * 2**19), 2e-6)
     assert xlk.mean(np.ones(100_000, np.float16) * 1000).item() == 1000
 
 

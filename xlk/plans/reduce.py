@@ -109,8 +109,10 @@ class _Pass:
     def _is_quick(self, x: View) -> bool:
         """Whether one core sums it before a second launch would have begun."""
         is_plain = x.layout.is_contiguous and not self.plan.is_fused(x)
-        is_exact = self.reducer.kind in ("sum", "mean") and dtypes.is_integer(x.dtype)
-        return is_plain and is_exact and x.dtype.itemsize <= 2 and x.layout.nbytes <= _QUICK_BYTES
+        reducer = self.reducer  # a sum in floats needs its parts, to stay accurate
+        is_exact = reducer.kind in ("sum", "mean") and dtypes.is_integer(reducer.loaded)
+        is_narrow = dtypes.is_integer(x.dtype) and x.dtype.itemsize <= 2
+        return is_plain and is_exact and is_narrow and x.layout.nbytes <= _QUICK_BYTES
 
     def _emit_parts(
         self, rows: Rows, schedule: Schedule, views: Sequence[View], out: View, *, split: bool
