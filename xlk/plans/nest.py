@@ -223,20 +223,19 @@ class Nest:
 
         others = (instead or {}).items()
         body = "".join(f"if ({test}) {{\n{loops(each)}\ncontinue;\n}}\n" for test, each in others)
-        plain = loops(statement)  # which also shows what is read and written
-        if target.inline_math and not (self._tiles or self._is_general or kernel.unbounded):
-            apart = planes.choose(self._packets, target.vector_width) if in_words else []
-            result = None if outer or apart or is_plain_copy or is_deep else self._streamable()
-            if apart:
-                with planes.opened(apart):
+        vectors = None
+        has_vectors = target.inline_math and not (self._tiles or self._is_general)
+        if has_vectors and self._packets and not kernel.unbounded:
+            for at in short:  # shows the packets what is read and written
+                statement([*(f"i{axis}" for axis in range(len(outer))), "i", *at])
+            if in_words and (apart := planes.choose(self._packets, target.vector_width)):
+                with packets.opened([x.packet for x in apart], in_planes=True):
                     vectors = loops(statement, "planes_", planes=apart)
-            elif result:
+            elif not (outer or is_plain_copy or is_deep) and (result := self._streamable()):
                 kernel.size("streams", self._outgrows_the_cache())
-                result.open = True
-                vectors, result.open = loops(statement, "streams_", result=result), False
-            if apart or result:
-                plain = loops(statement, vectors=vectors)
-        body += plain
+                with packets.opened([result]):
+                    vectors = loops(statement, "streams_", result=result)
+        body += loops(statement, vectors=vectors)
         if self._tiles:
             kernel.size("m", rows)
             kernel.size("streams", math.prod(self.shape) * element_bytes >= _STREAMED_TILE_BYTES)
@@ -253,9 +252,8 @@ class Nest:
                 )
                 kernel.size("packed", total // lanes * lanes if whole else 0)
                 rest, each = loops(statement, after_packets=True), lanes if whole else each
-                for packet in moved:
-                    packet.open = True
-                body = loops(statement, "packed_", packets=moved, lanes=lanes) + f"\n{rest}"
+                with packets.opened(moved):
+                    body = loops(statement, "packed_", packets=moved, lanes=lanes) + f"\n{rest}"
             self.launch_positions(body, total, each)
 
     def _streamable(self) -> Packet | None:

@@ -7,7 +7,8 @@ it promises no alignment, so the compiler splits it again.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from xlk import dtypes
 from xlk.codegen import ctype
@@ -86,6 +87,15 @@ class Packet(Source):
         if self.in_planes:
             return f"{self.name}[{self._within(index)}][lane]"
         return f"{self.name}.elements[lane * {self.block} + {self._within(index)}]"
+
+
+@contextmanager
+def opened(packets: Sequence[Packet], *, in_planes: bool = False) -> Iterator[None]:
+    for x in packets:
+        x.open, x.in_planes = True, in_planes
+    yield
+    for x in packets:
+        x.open = x.in_planes = False
 
 
 def choose(packets: Sequence[Packet]) -> tuple[list[Packet], int]:
