@@ -138,9 +138,15 @@ def _directly(
         return None
     try:
         device = device or common_device(*operands)
-        return host_calls.run(name, planner, operands, parameters, out, device)
+        if (found := host_calls.find(name, planner, operands, parameters, out, device)) is None:
+            return None
+        try:
+            results = _run(*found, device)
+        finally:
+            device._queue.finish_with((tuple(operands), out))
     except Exception as error:
         raise named(name, error) from error.__cause__
+    return tuple(results) if out is None else (out,)
 
 
 def borrowing(function: Callable[P, R]) -> Callable[P, R]:

@@ -17,10 +17,11 @@ from xlk.aliasing import byte_span, overlap
 from xlk.dtypes import describe_scalar
 from xlk.plans.plan import Planner
 from xlk.runtime.device import Device
+from xlk.runtime.executable import Executable
 from xlk.runtime.host_memory import HostArray, HostStorage, address_of, regions
 from xlk.runtime.op_cache import entries
 from xlk.runtime.programs import counters
-from xlk.tensor import Tensor, wrap
+from xlk.tensor import Tensor
 
 _MAX_PLACES = 256
 
@@ -38,17 +39,18 @@ class _Place(NamedTuple):
 _places: dict[Hashable, _Place] = {}
 
 
-def run(
+def find(
     name: str,
     planner: Planner,
     operands: Sequence[Any],
     parameters: tuple[Hashable, ...],
     out: HostArray | None,
     device: Device,
-) -> tuple[Any, ...] | None:
-    """The call's results, or None if nothing was done. No trace and no warming may be going on."""
-    queue, target = device._queue, None
-    if not queue.host_memory.buffers_are_addresses:
+) -> tuple[Executable, list[Any]] | None:
+    """The call's executable, and its operands and `out` as that takes them. The caller waits for
+    the queue before the arrays' owner goes on. No trace and no warming may be going on."""
+    target = None
+    if not device._queue.host_memory.buffers_are_addresses:
         return None
     if out is not None and not (out.flags.writeable and (target := _place(out, device))):
         return None
@@ -84,17 +86,7 @@ def run(
 
     counters.hits += 1
     executable.used = True
-    for layout, size in executable.allocations:
-        slots.append(wrap(queue.pool.take(size), 0, layout, device))
-    try:
-        try:
-            executable.run(slots)
-        finally:
-            queue.finish()
-    except BaseException:
-        queue.orphans.append((tuple(operands), out))  # Ctrl-C may have left a kernel running
-        raise
-    return (out,) if target else tuple(slots[slot] for slot in executable.results)
+    return executable, slots
 
 
 def _place(array: HostArray, device: Device) -> _Place | None:
@@ -105,7 +97,7 @@ def _place(array: HostArray, device: Device) -> _Place | None:
         if len(_places) >= _MAX_PLACES:
             _places.clear()
         _places[key] = place
-    return None if regions.entries and regions.meeting(place.start, place.stop) else place
+    return None if regions.meeting(place.start, place.stop) else place
 
 
 def _new_place(array: HostArray, device: Device) -> _Place | None:

@@ -195,4 +195,4 @@ def wait_for(array: HostArray) -> None:
 
 
 def _regions_under(array: HostArray) -> list[Region]:
-    return regions.meeting(*byte_bounds(array)) if regions.entries and array.size else []
+    return regions.meeting(*byte_bounds(array)) if regions.exist and array.size else []

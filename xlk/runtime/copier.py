@@ -30,10 +30,8 @@ class Copier:
         target, source = (host, device) if to_array else (device, host)
         try:
             self._launch(target, source, array.nbytes)
-            queue.finish()
-        except BaseException:
-            queue.orphans.append(array)  # Ctrl-C may have left the kernel running
-            raise
+        finally:
+            queue.finish_with(array)
 
     def _launch(self, target: tuple[Any, int], source: tuple[Any, int], count: int) -> None:
         queue, kernel = self._queue, self._kernel

@@ -138,18 +138,22 @@ class Regions:
     for tensors that overlap need to look no further than that."""
 
     def __init__(self) -> None:
-        self.entries: list[tuple[int, int, weakref.ref[Storage], int, Any]] = []
+        self._entries: list[tuple[int, int, weakref.ref[Storage], int, Any]] = []
         self._lock = threading.RLock()
         self._next_sweep = 0
 
+    @property
+    def exist(self) -> bool:
+        return bool(self._entries)
+
     def meeting(self, start: int, stop: int) -> list[Region]:
-        if not self.entries:
+        if not self._entries:
             return []
         with self._lock:
             span = self._span(start, stop)
-            entries = self.entries[span]
+            entries = self._entries[span]
             alive = [(x, storage) for x in entries if (storage := x[2]()) is not None]
-            self.entries[span] = [x for x, _ in alive]
+            self._entries[span] = [x for x, _ in alive]
         return [Region(x[0], x[1], storage, x[3], x[4]) for x, storage in alive]
 
     def add(self, region: Region) -> Region | None:
@@ -158,16 +162,16 @@ class Regions:
         with self._lock:
             if others := self.meeting(start, stop):
                 return others[0]
-            if len(self.entries) >= self._next_sweep:
-                self.entries = [x for x in self.entries if x[2]() is not None]
-                self._next_sweep = 2 * len(self.entries) + 16
+            if len(self._entries) >= self._next_sweep:
+                self._entries = [x for x in self._entries if x[2]() is not None]
+                self._next_sweep = 2 * len(self._entries) + 16
             entry = start, stop, weakref.ref(storage), address, queue
-            self.entries.insert(self._span(start, stop).start, entry)
+            self._entries.insert(self._span(start, stop).start, entry)
         return None
 
     def _span(self, start: int, stop: int) -> slice:
-        first = bisect.bisect_right(self.entries, start, key=lambda x: x[1])
-        return slice(first, bisect.bisect_left(self.entries, stop, first, key=lambda x: x[0]))
+        first = bisect.bisect_right(self._entries, start, key=lambda x: x[1])
+        return slice(first, bisect.bisect_left(self._entries, stop, first, key=lambda x: x[0]))
 
 
 regions = Regions()

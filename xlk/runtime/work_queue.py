@@ -265,6 +265,14 @@ class WorkQueue:
                 self._drop_staged(_BATCH)
                 self._drop_outliving()
 
+    def finish_with(self, arrays: object) -> None:
+        """`finish`, for work in memory that `arrays` keeps alive. Ctrl-C may leave it running."""
+        try:
+            self.finish()
+        except BaseException:
+            self.orphans.append(arrays)
+            raise
+
     def share(self) -> Any:
         """The queue, for other code to use. That code could not open a gate, so none is made."""
         with self.lock:
@@ -328,8 +336,7 @@ class WorkQueue:
         waiter = object()
         try:
             with self.lock:
-                if self._gate is not None:
-                    self._open_gate()
+                self._open_gate()
                 self._tiny = 0
                 self.waiters.add(waiter)
             call()
