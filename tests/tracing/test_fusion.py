@@ -198,3 +198,8 @@ def test_many_tensors_stay_below_the_argument_limit():
 def test_empty_and_zero_dimensional():
     assert launches(lambda x: x * 2 + 1, xlk.empty((0, 3))) == 0
     assert launches(lambda x: x * 2 + 1, xlk.asarray(np.nan)) == 1
+
+
+def test_planes_of_one_tensor_meet_in_a_map():
+    x = sample((3, 5, 9))
+    assert_same(xlk.jit(lambda x: x[0] * x[1] - x[2])(xlk.asarray(x)), x[0] * x[1] - x[2])

@@ -37,6 +37,7 @@ _GROUPS_PER_CORE = 256
 _SMALL_COST, _FEW_GROUPS = 2**21, 16
 # PoCL compiles a kernel again, unseen, when a grid reaches this size.
 SMALL_GRID = 65535
+MAX_GPU_GROUPS = 2**16  # of a kernel whose work-items loop
 # Room for a 32-bit index to run past the end of a tensor by a tile or a grid.
 _MAX_INT_INDEX = 2**31 - 2**26
 
@@ -173,6 +174,11 @@ class KernelBuilder:
         self._arguments.requests.append((None, "", ()))  # a text that asks for this is not reused
         return self._arguments.size(name, value)
 
+    def sizes(self, **values: int) -> None:
+        """`size` for several."""
+        for name, value in values.items():
+            self.size(name, value)
+
     def define(self, code: str) -> None:
         """Adds C at file scope."""
         self._preamble.append(code)
@@ -234,6 +240,19 @@ class KernelBuilder:
         else:
             group = self.target.max_group
             self.launch_groups(body, (ceil_div(items, group),), (group,))
+
+    def launch_range(self, body: str, count: int, *, chunk: int = 1) -> None:
+        """Runs `body`, which may `continue`, for each `n` below `count`, under either schedule.
+        `chunk` is how many of those repay handing them to a CPU's core."""
+        self.size("xlk_count", count)
+        body = self.render("range.cl.j2", body=body)
+        if self.target.schedule == "cpu":
+            self.size("xlk_chunk", chunk)
+            self.launch_items(body, ceil_div(count, chunk))
+        else:
+            group = self.target.max_group
+            most = (SMALL_GRID - 1) // group if self.target.is_cpu else MAX_GPU_GROUPS
+            self.launch_groups(body, (min(ceil_div(count, group), most),), (group,))
 
     def launch(self, body: str, grid: Shape, local: Shape) -> None:
         if 0 in grid:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from xlk.codegen.hooks import Index, Operand, Source
-from xlk.codegen.kernel import SMALL_GRID, KernelBuilder
+from xlk.codegen.kernel import MAX_GPU_GROUPS, SMALL_GRID, KernelBuilder
 from xlk.codegen.view import NO_SLOT, View
 from xlk.dtypes import DType
 from xlk.layout import Layout, Shape, ceil_div, merge_axes, round_up
@@ -24,7 +24,6 @@ _DEEP_BYTES = 128  # of the vectors that go through a long chain side by side
 _MIN_ITEM = 8192
 _ITEMS_PER_CORE = 64
 _POSITIONS_PER_GPU_ITEM = 4
-_MAX_GPU_GROUPS = 2**16
 # Rows and columns of a tile for transposed operands, and how many such operands get one.
 TILE = {"cpu": (1024, 32), "gpu": (32, 32)}
 _MAX_TILES = 3
@@ -261,7 +260,8 @@ class Nest:
         results = [x for x in self._packets if x.written]
         if len(results) != 1 or not self._has_plain_words():
             return None
-        return results[0] if results[0].block == 1 and not results[0].read else None
+        (result,) = results
+        return result if result.block == result.operand.ndim == 1 and not result.read else None
 
     def _outgrows_the_cache(self) -> bool:
         sizes = [x.operand.view.layout.nbytes for x in self._packets if x.block]
@@ -284,7 +284,7 @@ class Nest:
             kernel.launch_items(body, ceil_div(total, chunk))
         else:
             local = target.max_group
-            most = (SMALL_GRID - 1) // local if target.is_cpu else _MAX_GPU_GROUPS
+            most = (SMALL_GRID - 1) // local if target.is_cpu else MAX_GPU_GROUPS
             each = 1 if kernel.unbounded else per_gpu_item
             kernel.launch_groups(body, (min(most, ceil_div(total, local * each)),), (local,))
 
