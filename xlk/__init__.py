@@ -1,51 +1,52 @@
 """Tensors on any OpenCL device, through kernels that are generated at run time and cached."""
 
+import sys as _sys
+import typing as _typing
 from math import e, inf, nan, pi
 
-from xlk import functions, image, nn, quant, random
-from xlk.dtypes import (
-    bfloat16,
-    float8_e4m3fn,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
-from xlk.dtypes import bool_ as bool
+from xlk import call_hints, dtypes, functions, image, linalg, nn, quant, random
 from xlk.errors import CompileError, DeviceError, Error, ModelError, OutOfMemoryError
 from xlk.functions import (
     assembly,
+    binning,
     casting,
+    contraction,
     creation,
     custom,
     elementwise,
+    grids,
     host,
     indexing,
     inspection,
     interop,
+    listing,
     products,
+    quantiles,
     reductions,
+    sorting,
+    statistics,
     subscript,
     views,
 )
 from xlk.functions.assembly import *
+from xlk.functions.binning import *
 from xlk.functions.casting import *
+from xlk.functions.contraction import *
 from xlk.functions.creation import *
 from xlk.functions.custom import *
 from xlk.functions.elementwise import *
+from xlk.functions.grids import *
 from xlk.functions.host import *
 from xlk.functions.indexing import *
 from xlk.functions.inspection import *
 from xlk.functions.interop import *
+from xlk.functions.listing import *
 from xlk.functions.products import *
+from xlk.functions.quantiles import *
 from xlk.functions.reductions import *
+from xlk.functions.sorting import *
+from xlk.functions.statistics import *
+from xlk.functions.subscript import *
 from xlk.functions.views import *
 from xlk.models import load_model
 from xlk.quant import *
@@ -67,6 +68,36 @@ from xlk.streaming import stream
 from xlk.tensor import Tensor
 from xlk.tracing import jit
 
+if _typing.TYPE_CHECKING:
+    from xlk.dtypes import (
+        bfloat16,
+        float8_e4m3fn,
+        float16,
+        float32,
+        float64,
+        int8,
+        int16,
+        int32,
+        int64,
+        uint8,
+        uint16,
+        uint32,
+        uint64,
+    )
+    from xlk.dtypes import bool_ as bool
+else:
+    _DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}
+
+    def __getattr__(name):
+        if name not in _DTYPES:
+            raise AttributeError(f"module 'xlk' has no attribute {name!r}")
+        call_hints.refuse_a_call(name, _sys._getframe(1))
+        return _DTYPES[name]
+
+    def __dir__():
+        return [*globals(), *_DTYPES]
+
+
 __version__ = "0.1.0"
 __array_api_version__ = "2024.12"
 __array_namespace_info__ = inspection.NamespaceInfo
@@ -78,9 +109,9 @@ __all__ = [
     "CompileError", "Device", "DeviceError", "Error", "ModelError", "OutOfMemoryError", "Tensor",
     "bfloat16", "bool", "cache_info", "clear_cache", "devices", "e", "float8_e4m3fn", "float16",
     "float32", "float64", "get_device", "image", "inf", "int8", "int16", "int32", "int64", "jit",
-    "load_model", "memory_info", "nan", "newaxis", "nn", "no_compile", "pi", "profile", "random",
-    "release_memory", "set_default_device", "stream", "synchronize", "uint8", "uint16", "uint32",
-    "uint64", "use_device", "warming",
+    "linalg", "load_model", "memory_info", "nan", "newaxis", "nn", "no_compile", "pi", "profile",
+    "random", "release_memory", "set_default_device", "stream", "synchronize", "uint8", "uint16",
+    "uint32", "uint64", "use_device", "warming",
 ]  # fmt: skip
 __all__ += assembly.__all__
 __all__ += indexing.__all__
@@ -94,4 +125,12 @@ __all__ += host.__all__
 __all__ += views.__all__
 __all__ += products.__all__
 __all__ += quant.__all__
+__all__ += binning.__all__
+__all__ += contraction.__all__
+__all__ += grids.__all__
+__all__ += listing.__all__
+__all__ += quantiles.__all__
+__all__ += sorting.__all__
+__all__ += statistics.__all__
+__all__ += subscript.__all__
 __all__ += reductions.__all__

@@ -48,6 +48,11 @@ class UploadedArray(Tensor):
         raise NotImplementedError
 
 
+class Unchanging:
+    """An object that never changes, so that as an argument of a jitted function it goes by
+    identity."""
+
+
 class LateParameters(tuple[Any, ...]):
     """A planner's parameters as they are now. A replay has its own, as this `variable`."""
 
@@ -74,6 +79,10 @@ class Tracer(ABC):
     @abstractmethod
     def may_meet(self, a: Tensor, b: Tensor) -> bool:
         """Whether two tensors that are apart now may overlap at a replay."""
+
+    @abstractmethod
+    def forbid_writes(self, tensors: Sequence[Tensor], why: str) -> None:
+        """Makes any later call that writes to their memory a TypeError."""
 
     @abstractmethod
     def allocate(self, layout: Layout, device: Device) -> Tensor: ...

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 import secrets
+import warnings
 from typing import Any
 
 import numpy as np
@@ -45,11 +46,21 @@ def _draw(
     with naming(name):
         key = interception.compute(_new_key) if seed is None else interception.compute(_key, seed)
         parameters = (as_shape(shape), as_dtype(dtypes.float32 if dtype is None else dtype))
+        if type(shape) is int and not shape and isinstance(operands[1], int | tuple):
+            _warn_of_the_order(name, *operands)
         asked = None if device is None else get_device(device)
         where = transfers.common_device(*operands, out, device=asked)
         return apply(
             name, plan_random, (key, *operands), (*parameters, name == "normal"), out, where
         )
+
+
+def _warn_of_the_order(name: str, second: Any, size: Any) -> None:
+    warnings.warn(
+        f"xlk.random.{name}(0, {second}, {size}) is empty, because the shape comes first. For "
+        f"NumPy's meaning write {name}({size}, 0, {second})",
+        stacklevel=4,
+    )
 
 
 def uniform(

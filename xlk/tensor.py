@@ -160,6 +160,10 @@ class Tensor:
         order: Axes = axes[0] if len(axes) == 1 else axes or None
         return xlk.transpose(self, order)
 
+    def view(self, dtype: DTypeLike) -> Tensor:
+        """The same bytes as another dtype. If that has another size, the last axis changes."""
+        return xlk.functions.casting.reinterpret(self, dtype)
+
     def flatten(self) -> Tensor:
         return xlk.reshape(self, -1, copy=True)
 
@@ -171,6 +175,9 @@ class Tensor:
     sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
     max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))
     any, all, cumsum, cumprod = map(_method, ("any", "all", "cumsum", "cumprod"))
+
+    argsort, nonzero, searchsorted = map(_method, ("argsort", "nonzero", "searchsorted"))
+    dot, diagonal, trace = map(_method, ("dot", "diagonal", "trace"))
 
     __add__, __radd__, __iadd__ = _operators("add")
     __sub__, __rsub__, __isub__ = _operators("subtract")

@@ -199,12 +199,17 @@ def read(tensor: Tensor, array: HostArray) -> None:
 
 
 def refuse_to_read_in_a_trace() -> None:
+    refuse_in_a_trace(
+        "a tensor's value cannot be read while a jitted function is traced, and its NumPy "
+        "arguments are tensors too. Use xlk's functions in place of NumPy's and xlk.where in "
+        "place of `if`, or return the tensor and read it outside"
+    )
+
+
+def refuse_in_a_trace(why: str) -> None:
+    """For what the plain function may do. The trace fails even if the function catches this."""
     if (active := tracer()) is not None:
-        active.refusal = TypeError(
-            "a tensor's value cannot be read while a jitted function is traced, and its NumPy "
-            "arguments are tensors too. Use xlk's functions in place of NumPy's and xlk.where in "
-            "place of `if`, or return the tensor and read it outside"
-        )
+        active.refusal = TypeError(why)
         raise active.refusal
 
 

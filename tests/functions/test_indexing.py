@@ -80,7 +80,6 @@ def test_device_indices_out_of_range_read_zero_and_write_nothing(dtype):
         (IndexError, "do not broadcast", lambda x: x[[0, 1], [0, 1, 2]]),
         (IndexError, "mask of shape", lambda x: x[MASK.T]),
         (IndexError, "mask of shape", lambda x: x.__setitem__(xlk.asarray(MASK.T), 0)),
-        (IndexError, "depend on the data", lambda x: x[xlk.asarray(MASK)]),
         (ValueError, "batch_dims 2", lambda x: xlk.gather(x, ROWS, 1, 2)),
         (ValueError, "first 1 extents", lambda x: xlk.gather(x, ROWS, 1, 1)),
         (ValueError, "dimensions", lambda x: xlk.take_along_axis(x, ROWS, 1)),

@@ -5,28 +5,32 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from xlk import dispatch, dtypes
+from xlk.codegen import expression as ex
+from xlk.codegen import ops, rules
 from xlk.dispatch import apply, borrowing
 from xlk.errors import naming
 from xlk.functions import elementwise
 from xlk.functions.indexing import take
-from xlk.functions.views import broadcast_to, ravel, reshape
+from xlk.functions.views import atleast_1d, atleast_2d, atleast_3d, broadcast_to, ravel, reshape
 from xlk.interception import compute, on_host, tracer
 from xlk.layout import Axes, Shape, ShapeLike, along, as_ints, normalize_axis
+from xlk.options import PadMode
 from xlk.plans import assembly
+from xlk.plans.elementwise import plan_map
 from xlk.tensor import Tensor
 from xlk.transfers import Out, TensorLike, as_shaped, as_tensors
 
 __all__ = [
-    "concat", "concatenate", "diff", "dstack", "hstack", "pad", "repeat", "roll", "stack", "tile",
-    "vstack",
+    "column_stack", "concat", "concatenate", "diff", "dstack", "hstack", "pad", "repeat", "roll",
+    "select", "stack", "tile", "vstack",
 ]  # fmt: skip
 
-_PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+_PAD_MODES = get_args(PadMode)
 
 
 def _parts(arrays: Sequence[TensorLike], out: Out) -> list[Tensor]:
@@ -64,22 +68,18 @@ def stack(arrays: Sequence[TensorLike], /, axis: int = 0, *, out: Out = None) ->
     return apply("stack", assembly.plan_stack, _operands(arrays, out), (operator.index(axis),), out)
 
 
-def _at_least(ndim: int, x: Tensor) -> Tensor:
-    return x[(None,) * (ndim - x.ndim)]
-
-
 @naming("vstack")
 @borrowing
 def vstack(arrays: Sequence[TensorLike], /, *, out: Out = None) -> Tensor:
     """Joins arrays by rows."""
-    return concat([_at_least(2, x) for x in _parts(arrays, out)], 0, out=out)
+    return concat([atleast_2d(x) for x in _parts(arrays, out)], 0, out=out)
 
 
 @naming("hstack")
 @borrowing
 def hstack(arrays: Sequence[TensorLike], /, *, out: Out = None) -> Tensor:
     """Joins arrays by columns."""
-    parts = [_at_least(1, x) for x in _parts(arrays, out)]
+    parts = [atleast_1d(x) for x in _parts(arrays, out)]
     return concat(parts, min(1, parts[0].ndim - 1), out=out)
 
 
@@ -87,8 +87,39 @@ def hstack(arrays: Sequence[TensorLike], /, *, out: Out = None) -> Tensor:
 @borrowing
 def dstack(arrays: Sequence[TensorLike], /, *, out: Out = None) -> Tensor:
     """Joins arrays along their third axis, as channels."""
-    parts = [x if x.ndim > 2 else _at_least(2, x)[..., None] for x in _parts(arrays, out)]
-    return concat(parts, 2, out=out)
+    return concat([atleast_3d(x) for x in _parts(arrays, out)], 2, out=out)
+
+
+@naming("column_stack")
+@borrowing
+def column_stack(arrays: Sequence[TensorLike], /, *, out: Out = None) -> Tensor:
+    """Joins arrays by columns, with each vector as one column."""
+    return concat([x if x.ndim > 1 else atleast_2d(x).T for x in _parts(arrays, out)], 1, out=out)
+
+
+@naming("select")
+def select(
+    condlist: Sequence[TensorLike],
+    choicelist: Sequence[TensorLike],
+    default: TensorLike = 0,
+    *,
+    out: Out = None,
+) -> Tensor:
+    """At each element, the choice whose condition is the first to hold, or else `default`."""
+    conditions, choices = list(condlist), list(choicelist)
+    if len(conditions) != len(choices) or not conditions:
+        counts = f"{len(conditions)} conditions and {len(choices)} choices"
+        raise ValueError(f"needs a choice for each condition, and at least one, not {counts}")
+    return apply("select", plan_map, (*conditions, *choices, default), (_first_that_holds,), out)
+
+
+def _first_that_holds(*operands: ex.Expression) -> ex.Expression:
+    conditions, values = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+    dtype = rules.common_dtype(values)
+    *choices, result = (ex.cast(value, dtype) for value in values)
+    for condition, value in zip(conditions[::-1], choices[::-1], strict=True):
+        result = ops.call("where", condition, value, result)
+    return result
 
 
 @naming("tile")
@@ -166,7 +197,7 @@ def _pairs(values: Any, ndim: int, what: str) -> list[Any]:
 def pad(
     x: TensorLike,
     pad_width: Any,
-    mode: str = "constant",
+    mode: PadMode = "constant",
     *,
     constant_values: Any = 0,
     out: Out = None,

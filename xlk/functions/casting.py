@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from xlk import dispatch, transfers
+from xlk import dispatch, dtypes, transfers
 from xlk.dispatch import apply
 from xlk.dtypes import DTypeLike, as_dtype
 from xlk.errors import naming
-from xlk.interception import UploadedArray
+from xlk.interception import UploadedArray, tracer
+from xlk.layout import Layout
 from xlk.plans import elementwise
 from xlk.runtime.selection import DeviceLike, get_device
-from xlk.tensor import Tensor
+from xlk.tensor import Tensor, wrap
 from xlk.transfers import Out, TensorLike, as_tensor
 
 __all__ = ["ascontiguousarray", "astype", "copy", "saturate_cast"]
@@ -52,3 +53,40 @@ def ascontiguousarray(x: TensorLike) -> Tensor:
     """`x` itself if it is contiguous in C order, and otherwise a copy that is."""
     dispatch.warm_copies(tensor := as_tensor(x))
     return tensor if tensor._layout.is_contiguous else dispatch.copy(tensor)
+
+
+@naming("view")
+def reinterpret(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """`x.view(dtype)`."""
+    dtype = as_dtype(dtype)
+    if dtype == x.dtype:
+        return x._view(x._layout)
+    if dtype == dtypes.bool_:
+        raise TypeError("a bool must be 0 or 1, which other bytes need not be; write x != 0")
+    layout = _bytes_as(x._layout, dtype)
+    x._device._target.check_dtype(dtype)
+    if active := tracer():
+        # A trace counts each buffer in elements of one dtype. A copy is as good, until a write.
+        result = apply("view", elementwise.plan_reinterpret, (x,), (layout.shape, dtype))
+        why = "under jit, a tensor cannot be written once it has been viewed as another dtype"
+        active.forbid_writes((x, result), why)
+        return result
+    offset, rest = divmod(x._offset * x.itemsize, dtype.itemsize)
+    if rest or getattr(x._storage, "address", 0) % dtype.itemsize:
+        raise ValueError(f"the first element is not aligned for {dtype}; copy the tensor first")
+    return wrap(x._storage, offset, layout, x._device)
+
+
+def _bytes_as(layout: Layout, dtype: dtypes.DType) -> Layout:
+    old, new = layout.dtype.itemsize, dtype.itemsize
+    if old == new:
+        return Layout(layout.shape, dtype, layout.strides)
+    if not layout.ndim or (layout.shape[-1] > 1 and layout.strides[-1] != 1 and layout.size):
+        raise ValueError(f"to become {dtype}, of another size, the last axis must be contiguous")
+    if layout.shape[-1] * old % new:
+        raise ValueError(f"the last axis of {layout.shape} holds no whole number of {dtype}")
+    outer = zip(layout.shape[:-1], layout.strides, strict=False)
+    if any(stride * old % new for extent, stride in outer if extent > 1):
+        raise ValueError(f"the rows are not aligned for {dtype}; copy the tensor first")
+    strides = (*(stride * old // new for stride in layout.strides[:-1]), 1)
+    return Layout((*layout.shape[:-1], layout.shape[-1] * old // new), dtype, strides)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from xlk.codegen.arguments import converter
 from xlk.dispatch import apply
 from xlk.dtypes import DType, DTypeLike, as_dtype, describe_scalar
 from xlk.errors import naming
-from xlk.functions.views import broadcast_to, ravel
+from xlk.functions.views import broadcast_to, diagonal, ravel
 from xlk.layout import ShapeLike, as_shape
 from xlk.plans import creation
 from xlk.plans.elementwise import plan_assign
@@ -22,8 +22,8 @@ from xlk.tensor import Tensor
 from xlk.transfers import Out, TensorLike, as_tensor
 
 __all__ = [
-    "arange", "empty", "empty_like", "eye", "full", "full_like", "linspace", "meshgrid", "ones",
-    "ones_like", "tril", "triu", "zeros", "zeros_like",
+    "arange", "diag", "empty", "empty_like", "eye", "full", "full_like", "linspace", "meshgrid",
+    "ones", "ones_like", "tril", "triu", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
@@ -188,6 +188,19 @@ def eye(
     return apply("eye", creation.plan_band, operands, parameters, None, get_device(device))
 
 
+@naming("diag")
+def diag(x: TensorLike, /, k: int = 0) -> Tensor:
+    """Of a matrix, a view of its `k`-th diagonal. Of a vector, a square matrix with it there."""
+    tensor, k = as_tensor(x), operator.index(k)
+    if tensor.ndim not in (1, 2):
+        raise ValueError(f"needs a vector or a matrix, not shape {tensor.shape}")
+    if tensor.ndim == 2:
+        return diagonal(tensor, k)
+    square = zeros((tensor.size + abs(k),) * 2, tensor.dtype, device=tensor.device)
+    dispatch.assign(diagonal(square, k), tensor)
+    return square
+
+
 @naming("tril")
 def tril(x: TensorLike, /, k: int = 0, *, out: Out = None) -> Tensor:
     """A copy with zeros above the `k`-th diagonal of the last two axes."""
@@ -201,7 +214,9 @@ def triu(x: TensorLike, /, k: int = 0, *, out: Out = None) -> Tensor:
 
 
 @naming("meshgrid")
-def meshgrid(*arrays: TensorLike, indexing: str = "xy", copy: bool = True) -> list[Tensor]:
+def meshgrid(
+    *arrays: TensorLike, indexing: Literal["xy", "ij"] = "xy", copy: bool = True
+) -> list[Tensor]:
     """Coordinate grids from vectors. With `copy=False` they are broadcast views."""
     if indexing not in ("xy", "ij"):
         raise ValueError(f"indexing is 'xy' or 'ij', not {indexing!r}")

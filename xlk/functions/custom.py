@@ -132,9 +132,7 @@ class Kernel:
         if grid is None:
             grid = results[0][0][::-1] or (1,)
         group = None if local is None else as_shape(local)
-        values = interception.fixed(values)
-        fixed = Parameters(_key(values), copy.deepcopy(values))
-        return template, results, as_shape(grid), group, fixed
+        return template, results, as_shape(grid), group, template_parameters(values)
 
     def _results(
         self, inputs: Sequence[Any], outs: tuple[Any, ...], shape: Any, dtype: DTypeLike
@@ -161,6 +159,11 @@ class Kernel:
         return tuple(zip(map(as_shape, shapes), map(as_dtype, types), strict=True))
 
 
+def template_parameters(values: dict[str, Any]) -> Parameters:
+    values = interception.fixed(values)
+    return Parameters(_key(values), copy.deepcopy(values))
+
+
 def _key(value: Any) -> tuple[Any, ...]:
     """Equal only for values that render alike: 1, 1.0 and True differ, as do 0.0 and -0.0."""
     if isinstance(value, Mapping):
@@ -182,8 +185,14 @@ def kernel(
 ) -> Kernel:
     """A kernel whose body is a Jinja template. xlk writes the signature, loads and stores."""
     with naming("kernel"):
-        if not isinstance(template, str):
-            raise TypeError(f"the template must be a string, not {type(template).__name__}")
-        if isinstance(inputs, str) or isinstance(outputs, str):
-            raise TypeError("inputs and outputs are lists of names")
-        return Kernel(Template.parse(template, tuple(inputs), tuple(outputs), name))
+        return Kernel(parsed_template(template, inputs, outputs, name))
+
+
+def parsed_template(
+    text: str, inputs: Sequence[str], outputs: Sequence[str], name: str
+) -> Template:
+    if not isinstance(text, str):
+        raise TypeError(f"the template must be a string, not {type(text).__name__}")
+    if isinstance(inputs, str) or isinstance(outputs, str):
+        raise TypeError("inputs and outputs are lists of names")
+    return Template.parse(text, tuple(inputs), tuple(outputs), name)

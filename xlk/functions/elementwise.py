@@ -194,9 +194,21 @@ def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /, *, out: Out 
 
 
 def clip(
-    x: TensorLike, /, min: TensorLike = None, max: TensorLike = None, *, out: Out = None
+    x: TensorLike,
+    /,
+    min: TensorLike = None,
+    max: TensorLike = None,
+    *,
+    a_min: TensorLike = None,
+    a_max: TensorLike = None,
+    out: Out = None,
 ) -> Tensor:
-    """x, raised to `min` and then lowered to `max`. Either may be None. NaN passes through."""
+    """x, raised to `min` and then lowered to `max`, which NumPy calls `a_min` and `a_max`. Either
+    may be None. NaN passes through."""
+    if a_min is not None or a_max is not None:
+        if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+            raise TypeError("clip: a bound is given twice")
+        min, max = min if a_min is None else a_min, max if a_max is None else a_max
     dtype = getattr(x, "dtype", None)
     if isinstance(dtype, np.dtype) and dtypes.is_integer(dtype):
         # A bound beyond the dtype clips nothing, so it need not fit.

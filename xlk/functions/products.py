@@ -1,19 +1,23 @@
-"""Matrix products."""
+"""Products of vectors and matrices."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
 
+from xlk import dtypes
 from xlk.dispatch import apply, borrowing
 from xlk.dtypes import DTypeLike, as_dtype
 from xlk.errors import naming
-from xlk.layout import Shape, ShapeLike, as_ints, is_one_int
+from xlk.functions import elementwise, reductions
+from xlk.functions.assembly import stack
+from xlk.functions.views import diagonal, moveaxis, ravel, unstack
+from xlk.layout import Shape, ShapeLike, as_ints, is_one_int, normalize_axis
 from xlk.plans.gemm.contractions import plan_matmul, plan_tensordot, plan_vecdot
 from xlk.tensor import Tensor
 from xlk.transfers import Out, TensorLike, as_tensors
 
-__all__ = ["matmul", "tensordot", "vecdot"]
+__all__ = ["cross", "dot", "matmul", "outer", "tensordot", "trace", "vecdot"]
 
 
 def matmul(a: TensorLike, b: TensorLike, /, *, dtype: DTypeLike = None, out: Out = None) -> Tensor:
@@ -52,3 +56,71 @@ def tensordot(
 def vecdot(a: TensorLike, b: TensorLike, /, *, axis: int = -1, out: Out = None) -> Tensor:
     """The dot products of the vectors along `axis`. The other axes broadcast."""
     return apply("vecdot", plan_vecdot, (a, b), (operator.index(axis),), out)
+
+
+@naming("dot")
+@borrowing
+def dot(a: TensorLike, b: TensorLike, /, out: Out = None) -> Tensor:
+    """The sum of products over the last axis of `a` and the second to last of `b`, or its only one.
+    With a scalar it multiplies."""
+    if dtypes.is_scalar(a) or dtypes.is_scalar(b):
+        return elementwise.multiply(a, b, out=out)
+    first, second = as_tensors(a, b, out=out)
+    if not (first.ndim and second.ndim):
+        return elementwise.multiply(first, second, out=out)
+    if second.ndim <= 2:
+        return matmul(first, second, out=out)
+    return tensordot(first, second, ([-1], [-2]), out=out)
+
+
+@naming("outer")
+@borrowing
+def outer(a: TensorLike, b: TensorLike, /, out: Out = None) -> Tensor:
+    """Each element of the flattened `a` times each of the flattened `b`, as a matrix."""
+    first, second = map(ravel, as_tensors(a, b, out=out))
+    return elementwise.multiply(first[:, None], second, out=out)
+
+
+@naming("cross")
+@borrowing
+def cross(
+    a: TensorLike,
+    b: TensorLike,
+    /,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
+    *,
+    out: Out = None,
+) -> Tensor:
+    """The cross products of vectors of three elements; the other axes broadcast. Of two vectors of
+    two elements, it is only the third component."""
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    first, second = as_tensors(a, b, out=out)
+    first, second = moveaxis(first, axisa, -1), moveaxis(second, axisb, -1)
+    if first.shape[-1] not in (2, 3) or first.shape[-1] != second.shape[-1]:
+        lengths = f"{first.shape[-1]} and {second.shape[-1]}"
+        raise ValueError(f"both vectors must have 3 elements, or both 2, not {lengths}")
+    u, v = unstack(first, axis=-1), unstack(second, axis=-1)
+    if len(u) == 2:
+        return elementwise.subtract(u[0] * v[1], u[1] * v[0], out=out)
+    axisc = normalize_axis(axisc, max(first.ndim, second.ndim))
+    return stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc, out=out)
+
+
+@naming("trace")
+@borrowing
+def trace(
+    x: TensorLike,
+    /,
+    offset: int = 0,
+    axis1: int = 0,
+    axis2: int = 1,
+    dtype: DTypeLike = None,
+    out: Out = None,
+) -> Tensor:
+    """The sum of a `diagonal`."""
+    (tensor,) = as_tensors(x, out=out)
+    return reductions.sum(diagonal(tensor, offset, axis1, axis2), -1, dtype, out)

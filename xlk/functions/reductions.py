@@ -8,20 +8,32 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+from xlk import dtypes
 from xlk.dispatch import apply, borrowing
 from xlk.dtypes import DTypeLike, as_dtype
 from xlk.errors import named, naming
-from xlk.functions.views import reshape
-from xlk.layout import Axes, as_ints
+from xlk.functions import elementwise
+from xlk.functions.casting import astype
+from xlk.functions.creation import full
+from xlk.functions.views import broadcast_to, reshape, squeeze
+from xlk.layout import Axes, as_ints, normalize_axes
 from xlk.plans.reduce import plan_reduce
+from xlk.plans.reducers import result_dtype
 from xlk.plans.scan import plan_scan
 from xlk.tensor import Tensor
-from xlk.transfers import Out, TensorLike, as_shaped, as_tensor, common_device
+from xlk.transfers import Out, TensorLike, as_shaped, as_tensor, as_tensors, common_device
 
 __all__ = [
-    "all", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "cumulative_prod",
-    "cumulative_sum", "max", "mean", "min", "prod", "std", "sum", "var",
+    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum",
+    "cumulative_prod", "cumulative_sum", "max", "mean", "min", "prod", "std", "sum", "var",
 ]  # fmt: skip
+
+_JOINS = {
+    "sum": elementwise.add,
+    "prod": elementwise.multiply,
+    "max": elementwise.maximum,
+    "min": elementwise.minimum,
+}
 
 
 def _reduce(
@@ -42,6 +54,76 @@ def _reduce(
     return apply(kind, plan_reduce, (x, *scalars), parameters, out)
 
 
+def _selected(x: TensorLike, where: TensorLike, out: Out) -> tuple[Tensor, Tensor]:
+    """The operand, and the mask in its shape."""
+    tensor, mask = as_tensors(x, where, out=out)
+    if mask.dtype != dtypes.bool_:
+        raise TypeError(f"where must be bool, not {mask.dtype}")
+    return tensor, broadcast_to(mask, tensor.shape)
+
+
+@borrowing
+def _fold(
+    kind: str,
+    x: TensorLike,
+    axis: Axes,
+    keepdims: bool,
+    out: Out,
+    dtype: DTypeLike,
+    initial: Any,
+    where: TensorLike,
+) -> Tensor:
+    """A reduction of the elements that `where` selects, and of `initial`."""
+    with naming(kind):
+        tensor, mask = _selected(x, where, out)
+        axes, is_extreme = normalize_axes(axis, tensor.ndim), kind in ("max", "min")
+        if is_extreme and initial is None:
+            raise ValueError("where= needs initial=, for the case that it selects nothing")
+        dtype = result_dtype(kind, tensor.dtype) if dtype is None else as_dtype(dtype)
+        if initial is not None:
+            initial = full((), initial, dtype, device=tensor.device)
+        if where is not True:
+            neutral = initial if is_extreme else kind in ("prod", "all")
+            tensor = elementwise.where(mask, tensor, neutral)
+        given = dtype if kind in ("sum", "prod") else None
+        if initial is None:
+            return _reduce(kind, tensor, axes, keepdims, out, given)
+        if not tensor.size:
+            shape = tuple(1 if a in axes else n for a, n in enumerate(tensor.shape))
+            result = broadcast_to(initial, shape)
+            return astype(result if keepdims else squeeze(result, axes), dtype, out=out)
+        return _JOINS[kind](_reduce(kind, tensor, axes, keepdims, None, given), initial, out=out)
+
+
+@borrowing
+def _moment(
+    kind: str,
+    x: TensorLike,
+    axis: Axes,
+    keepdims: bool,
+    out: Out,
+    dtype: DTypeLike,
+    where: TensorLike,
+    correction: Any = 0,
+) -> Tensor:
+    """The mean, variance or standard deviation of the elements that `where` selects."""
+    with naming(kind):
+        tensor, mask = _selected(x, where, out)
+        axes = normalize_axes(axis, tensor.ndim)
+        dtype = dtypes.to_float(tensor.dtype) if dtype is None else as_dtype(dtype)
+        if not dtypes.is_float(dtype):
+            raise TypeError(f"dtype must be a float, not {dtype}")
+        real = dtypes.compute_dtype(dtype)
+        count = count_nonzero(mask, axes, keepdims=True)
+        result = sum(tensor, axes, real, keepdims=True, where=mask) / count
+        if kind != "mean":
+            squares = elementwise.square(astype(tensor, real, copy=False) - result)
+            total = sum(squares, axes, keepdims=True, where=mask)
+            result = total / elementwise.maximum(count - correction, 0)
+        result = elementwise.sqrt(result) if kind == "std" else result
+        return astype(result if keepdims else squeeze(result, axes), dtype, copy=False, out=out)
+
+
 def sum(
     x: TensorLike,
     /,
@@ -49,10 +131,14 @@ def sum(
     dtype: DTypeLike = None,
     out: Out = None,
     keepdims: bool = False,
+    initial: float | None = None,
+    where: TensorLike = True,
 ) -> Tensor:
     """The sum over `axis`: one axis, several, or by default all. Integers and bools are summed in
-    64 bits unless `dtype` is given."""
-    return _reduce("sum", x, axis, keepdims, out, dtype)
+    64 bits unless `dtype` is given. It starts from `initial`, and takes what `where` selects."""
+    if initial is None and where is True:
+        return _reduce("sum", x, axis, keepdims, out, dtype)
+    return _fold("sum", x, axis, keepdims, out, dtype, initial, where)
 
 
 def prod(
@@ -62,10 +148,14 @@ def prod(
     dtype: DTypeLike = None,
     out: Out = None,
     keepdims: bool = False,
+    initial: float | None = None,
+    where: TensorLike = True,
 ) -> Tensor:
     """The product over `axis`. Integers and bools are multiplied in 64 bits, which wrap, unless
     `dtype` is given."""
-    return _reduce("prod", x, axis, keepdims, out, dtype)
+    if initial is None and where is True:
+        return _reduce("prod", x, axis, keepdims, out, dtype)
+    return _fold("prod", x, axis, keepdims, out, dtype, initial, where)
 
 
 def mean(
@@ -75,9 +165,13 @@ def mean(
     dtype: DTypeLike = None,
     out: Out = None,
     keepdims: bool = False,
+    *,
+    where: TensorLike = True,
 ) -> Tensor:
     """The mean over `axis`, or NaN if that is empty. Integers and bools give float32."""
-    return _reduce("mean", x, axis, keepdims, out, dtype)
+    if where is True:
+        return _reduce("mean", x, axis, keepdims, out, dtype)
+    return _moment("mean", x, axis, keepdims, out, dtype, where)
 
 
 def var(
@@ -90,10 +184,14 @@ def var(
     keepdims: bool = False,
     *,
     correction: float | None = None,
+    where: TensorLike = True,
 ) -> Tensor:
     """The variance over `axis`: the sum of squared deviations, divided by their number less
     `correction` (or `ddof`; by default 0). Integers and bools give float32."""
-    return _reduce("var", x, axis, keepdims, out, dtype, _correction("var", ddof, correction))
+    correction = _correction("var", ddof, correction)
+    if where is True:
+        return _reduce("var", x, axis, keepdims, out, dtype, correction)
+    return _moment("var", x, axis, keepdims, out, dtype, where, correction)
 
 
 def std(
@@ -106,9 +204,13 @@ def std(
     keepdims: bool = False,
     *,
     correction: float | None = None,
+    where: TensorLike = True,
 ) -> Tensor:
     """The standard deviation over `axis`: the square root of `var`."""
-    return _reduce("std", x, axis, keepdims, out, dtype, _correction("std", ddof, correction))
+    correction = _correction("std", ddof, correction)
+    if where is True:
+        return _reduce("std", x, axis, keepdims, out, dtype, correction)
+    return _moment("std", x, axis, keepdims, out, dtype, where, correction)
 
 
 def _correction(name: str, ddof: Any, correction: Any) -> Any:
@@ -118,24 +220,67 @@ def _correction(name: str, ddof: Any, correction: Any) -> Any:
     return 0 if value is None else value
 
 
-def max(x: TensorLike, /, axis: Axes = None, out: Out = None, keepdims: bool = False) -> Tensor:
-    """The largest element over `axis`, or NaN if any is."""
-    return _reduce("max", x, axis, keepdims, out)
+def max(
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    out: Out = None,
+    keepdims: bool = False,
+    initial: float | None = None,
+    where: TensorLike = True,
+) -> Tensor:
+    """The largest element over `axis`, or NaN if any is. `where` needs `initial`."""
+    if initial is None and where is True:
+        return _reduce("max", x, axis, keepdims, out)
+    return _fold("max", x, axis, keepdims, out, None, initial, where)
 
 
-def min(x: TensorLike, /, axis: Axes = None, out: Out = None, keepdims: bool = False) -> Tensor:
-    """The smallest element over `axis`, or NaN if any is."""
-    return _reduce("min", x, axis, keepdims, out)
+def min(
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    out: Out = None,
+    keepdims: bool = False,
+    initial: float | None = None,
+    where: TensorLike = True,
+) -> Tensor:
+    """The smallest element over `axis`, or NaN if any is. `where` needs `initial`."""
+    if initial is None and where is True:
+        return _reduce("min", x, axis, keepdims, out)
+    return _fold("min", x, axis, keepdims, out, None, initial, where)
 
 
-def any(x: TensorLike, /, axis: Axes = None, out: Out = None, keepdims: bool = False) -> Tensor:
+amax, amin = max, min
+
+
+def any(
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    out: Out = None,
+    keepdims: bool = False,
+    *,
+    where: TensorLike = True,
+) -> Tensor:
     """Whether any element over `axis` is nonzero. NaN is nonzero."""
-    return _reduce("any", x, axis, keepdims, out)
+    if where is True:
+        return _reduce("any", x, axis, keepdims, out)
+    return _fold("any", x, axis, keepdims, out, None, None, where)
 
 
-def all(x: TensorLike, /, axis: Axes = None, out: Out = None, keepdims: bool = False) -> Tensor:
+def all(
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    out: Out = None,
+    keepdims: bool = False,
+    *,
+    where: TensorLike = True,
+) -> Tensor:
     """Whether every element over `axis` is nonzero. NaN is nonzero."""
-    return _reduce("all", x, axis, keepdims, out)
+    if where is True:
+        return _reduce("all", x, axis, keepdims, out)
+    return _fold("all", x, axis, keepdims, out, None, None, where)
 
 
 def count_nonzero(

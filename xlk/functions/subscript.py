@@ -1,4 +1,4 @@
-"""`tensor[key]` and `tensor[key] = value`."""
+"""`tensor[key]`, `tensor[key] = value`, and `put_along_axis`."""
 
 from __future__ import annotations
 
@@ -12,12 +12,17 @@ from xlk.codegen import expression as ex
 from xlk.codegen import ops
 from xlk.dispatch import apply
 from xlk.errors import naming
+from xlk.functions.creation import arange
 from xlk.functions.indexing import checked_indices
+from xlk.functions.listing import nonzero
 from xlk.interception import compute, fixed, on_host
-from xlk.layout import Layout, Shape, expand_ellipsis
+from xlk.layout import Layout, Shape, expand_ellipsis, normalize_axis
 from xlk.plans.elementwise import plan_map
 from xlk.plans.indexing import plan_get, plan_set
 from xlk.tensor import Tensor
+from xlk.transfers import TensorLike
+
+__all__ = ["put_along_axis"]
 
 _BASIC = frozenset((int, slice, type(None), type(Ellipsis)))
 _HASHABLE = _BASIC - {slice}
@@ -76,6 +81,31 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
         apply("assign", plan_set, (value, *indices), (axes, place), view)
 
 
+@naming("put_along_axis")
+def put_along_axis(x: Tensor, indices: TensorLike, values: TensorLike, axis: int | None) -> None:
+    """Writes `values` into the tensor `x` at the places that `take_along_axis` would read."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"writes into an xlk.Tensor, not {type(x).__name__}")
+    indices = on_host(indices)
+    places = indices if isinstance(indices, Tensor) else transfers.host_array(indices)
+    if axis is None:
+        if not x._layout.is_contiguous:
+            raise ValueError("with axis=None the tensor must be contiguous")
+        x, axis = x.reshape(x.size), 0
+    axis = normalize_axis(axis, x.ndim)
+    if places.ndim != x.ndim:
+        raise ValueError(f"shapes {x.shape} and {places.shape} differ in their dimensions")
+    if not dtypes.is_integer(places.dtype):
+        raise IndexError(f"indices must be integers, not {places.dtype}")
+
+    def along(a: int) -> Any:
+        on_device = isinstance(places, Tensor)
+        counted = arange(x.shape[a], device=x.device) if on_device else np.arange(x.shape[a])
+        return counted[(..., *[None] * (x.ndim - a - 1))]
+
+    set_item(x, tuple(places if a == axis else along(a) for a in range(x.ndim)), values)
+
+
 def _basic_part(x: Tensor, items: tuple[Any, ...]) -> tuple[Tensor, list[int], int]:
     """Applies all but the arrays. Gives that view, the first axis of each array in it, and where
     NumPy puts the arrays' axes: in their place if they and any integers stand together."""
@@ -109,14 +139,9 @@ def _advanced(x: Tensor, items: tuple[Any, ...]) -> tuple[Tensor, list[Any], Sha
             indices.append(checked_indices(item, axis, view.shape[axis]))
         elif not item.ndim:
             raise IndexError("True and False are not indices")
-        elif isinstance(item, Tensor):
-            raise IndexError(
-                "with a mask on the device, the shape would depend on the data; use xlk.where, "
-                "assign one value to all the masked places, or index with mask.numpy()"
-            )
         else:
             _check_mask(item, view, axes[len(indices) :][: item.ndim])
-            indices += np.nonzero(item)
+            indices += nonzero(item) if isinstance(item, Tensor) else np.nonzero(item)
     return view, indices, tuple(axes), place
 
 

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 from xlk import dispatch, interception, transfers
 from xlk.errors import naming
@@ -18,9 +19,10 @@ from xlk.tensor import Tensor
 from xlk.transfers import TensorLike, as_tensor
 
 __all__ = [
-    "broadcast_arrays", "broadcast_shapes", "broadcast_to", "expand_dims", "flip", "fliplr",
-    "flipud", "matrix_transpose", "moveaxis", "narrow", "permute_dims", "ravel", "reshape",
-    "rot90", "split", "squeeze", "swapaxes", "transpose", "unstack",
+    "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_shapes",
+    "broadcast_to", "diagonal", "expand_dims", "flip", "fliplr", "flipud", "matrix_transpose",
+    "moveaxis", "narrow", "permute_dims", "ravel", "reshape", "rot90", "split", "squeeze",
+    "swapaxes", "transpose", "unstack",
 ]  # fmt: skip
 
 
@@ -230,3 +232,44 @@ def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     tensor = as_tensor(x)
     axis = axis_of(axis, tensor.ndim)
     return tuple(tensor[along(axis, i)] for i in range(tensor.shape[axis]))
+
+
+@naming("diagonal")
+def diagonal(x: TensorLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """A view of the elements whose index along `axis2` is `offset` more than that along `axis1`. It
+    has the other axes, and then that diagonal."""
+    tensor, offset = as_tensor(x), operator.index(offset)
+    if tensor.ndim < 2:
+        raise ValueError(f"needs at least 2 dimensions, but the shape is {tensor.shape}")
+    corner = moveaxis(tensor, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
+    shape, strides = corner.shape, corner._layout.strides
+    layout = Layout(
+        (*shape[:-2], min(shape[-2:])), tensor.dtype, (*strides[:-2], sum(strides[-2:]))
+    )
+    return corner._view(layout)
+
+
+def _at_least(ndim: int, arrays: Sequence[TensorLike]) -> Any:
+    views = []
+    for x in transfers.as_tensors(*arrays):
+        view = x[(None,) * (min(ndim, 2) - x.ndim)]
+        views.append(view[..., None] if view.ndim < ndim else view)
+    return views[0] if len(views) == 1 else tuple(views)
+
+
+@naming("atleast_1d")
+def atleast_1d(*arrays: TensorLike) -> Any:
+    """A view with at least one axis; or, for several arrays, a tuple of them."""
+    return _at_least(1, arrays)
+
+
+@naming("atleast_2d")
+def atleast_2d(*arrays: TensorLike) -> Any:
+    """As `atleast_1d`, with two axes. A vector becomes a row."""
+    return _at_least(2, arrays)
+
+
+@naming("atleast_3d")
+def atleast_3d(*arrays: TensorLike) -> Any:
+    """As `atleast_2d`, with a third axis last, as a grey image's one channel."""
+    return _at_least(3, arrays)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Literal, get_args
 
 from xlk.functions.elementwise import map_op, tanh, unary
 from xlk.tensor import Tensor
@@ -35,7 +36,9 @@ def elu(x: TensorLike, /, alpha: float = 1.0, *, out: Out = None) -> Tensor:
     return map_op("elu", x, alpha, out=out)
 
 
-def gelu(x: TensorLike, /, approximate: str = "none", *, out: Out = None) -> Tensor:
+def gelu(
+    x: TensorLike, /, approximate: Literal["none", "tanh"] = "none", *, out: Out = None
+) -> Tensor:
     """x times the standard normal distribution function of x. `approximate="tanh"` gives
     x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))) instead."""
     if approximate not in ("none", "tanh"):
@@ -51,4 +54,10 @@ def softplus(
 
 
 # What a layer's `activation=` may name.
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {name: globals()[name] for name in __all__}
+ActivationName = Literal[
+    "elu", "gelu", "hardsigmoid", "hardswish", "leaky_relu", "mish", "relu", "sigmoid", "silu",
+    "softplus", "softsign", "swish", "tanh",
+]  # fmt: skip
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    name: globals()[name] for name in get_args(ActivationName)
+}

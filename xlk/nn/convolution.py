@@ -67,7 +67,7 @@ def conv2d(
     dilation: PairLike = 1,
     groups: int = 1,
     *,
-    layout: str = "NCHW",
+    layout: DenseLayout = "NCHW",
     out: Out = None,
 ) -> Tensor:
     """The cross-correlation of `x`, padded with zeros, with `weight`, plus `bias`. `weight` is
@@ -134,7 +134,7 @@ class Conv2d:
         groups: int = 1,
         *,
         activation: ActivationLike = None,
-        layout: str = "NCHW",
+        layout: DenseLayout = "NCHW",
     ) -> None:
         self._activation, self._described = _activation("Conv2d", activation), _storable(activation)
         self._bias = None

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from xlk import dispatch, transfers
 from xlk.dispatch import apply
@@ -15,14 +15,14 @@ from xlk.errors import naming
 from xlk.functions.dense import HasWeights, Weights, dense
 from xlk.functions.layer_call import Activation
 from xlk.functions.pickling import arguments_of, state_of
-from xlk.nn.activations import ACTIVATIONS, silu
+from xlk.nn.activations import ACTIVATIONS, ActivationName, silu
 from xlk.plans.gemm.linear import check_bias, emit_packed, emit_strided, plan_pack
 from xlk.tensor import Tensor
 from xlk.transfers import Out, TensorLike, as_tensor
 
 __all__ = ["MLP", "Linear", "linear", "perm021fc"]
 
-ActivationLike: TypeAlias = str | Callable[[Tensor], Tensor] | None
+ActivationLike: TypeAlias = ActivationName | Callable[[Tensor], Tensor] | None
 
 _NAMED = {name: Activation(function) for name, function in ACTIVATIONS.items()}
 _BUILT_IN = {id(activation.function): activation for activation in _NAMED.values()}
@@ -30,7 +30,7 @@ _BUILT_IN = {id(activation.function): activation for activation in _NAMED.values
 _MIN_PACKED_FEATURES = 9
 
 
-def _activation(name: str, given: ActivationLike, *also_known: str) -> Activation | None:
+def _activation(name: str, given: ActivationLike | str, *also_known: str) -> Activation | None:
     if given is None:
         return None
     if isinstance(given, str):
@@ -47,7 +47,7 @@ def _activation(name: str, given: ActivationLike, *also_known: str) -> Activatio
     return _BUILT_IN.get(id(given)) or Activation(given)
 
 
-def _storable(given: ActivationLike) -> ActivationLike:
+def _storable(given: ActivationLike | str) -> ActivationLike | str:
     """A built-in activation as its name, which outlasts the module that defines it."""
     return next((name for name, known in ACTIVATIONS.items() if known is given), given)
 
@@ -191,7 +191,7 @@ class MLP:
         down: LinearLayer,
         *,
         gate: LinearLayer | None = None,
-        activation: ActivationLike = "swiglu",
+        activation: ActivationLike | Literal["swiglu"] = "swiglu",
     ) -> None:
         layers = {"up": up, "down": down, **({} if gate is None else {"gate": gate})}
         for role, layer in layers.items():

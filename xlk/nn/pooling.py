@@ -12,7 +12,7 @@ from xlk.errors import naming
 from xlk.interception import Parameters
 from xlk.layout import ShapeLike, as_shape, is_one_int
 from xlk.plans.pooling import forward, gradient, layouts
-from xlk.plans.window import PaddingLike, PairLike, as_size, as_window, check_layout
+from xlk.plans.window import PaddingLike, PairLike, PoolingLayout, as_size, as_window, check_layout
 from xlk.tensor import Tensor
 from xlk.transfers import Out, TensorLike
 
@@ -34,13 +34,13 @@ __all__ = [
 def max_pool2d(
     x: TensorLike, kernel_size: PairLike, stride: PairLike | None = ..., padding: PaddingLike = ...,
     *, dilation: PairLike = ..., ceil_mode: bool = ..., return_indices: Literal[False] = ...,
-    layout: str = ..., out: Out = ...,
+    layout: PoolingLayout = ..., out: Out = ...,
 ) -> Tensor: ...  # fmt: skip
 @overload
 def max_pool2d(
     x: TensorLike, kernel_size: PairLike, stride: PairLike | None = ..., padding: PaddingLike = ...,
     *, dilation: PairLike = ..., ceil_mode: bool = ..., return_indices: Literal[True],
-    layout: str = ..., out: tuple[Out, Out] | None = ...,
+    layout: PoolingLayout = ..., out: tuple[Out, Out] | None = ...,
 ) -> tuple[Tensor, Tensor]: ...  # fmt: skip
 def max_pool2d(
     x: TensorLike,
@@ -51,7 +51,7 @@ def max_pool2d(
     dilation: PairLike = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-    layout: str = "NCHW",
+    layout: PoolingLayout = "NCHW",
     out: Out | tuple[Out, Out] = None,
 ) -> Tensor | tuple[Tensor, ...]:
     """The maximum of each window; with `return_indices`, also its int64 `row * W + column`.
@@ -89,7 +89,7 @@ def avg_pool2d(
     *,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
-    layout: str = "NCHW",
+    layout: PoolingLayout = "NCHW",
     out: Out = None,
 ) -> Tensor:
     """The average of each window, in `x`'s dtype: an integer one is rounded to nearest even.
@@ -111,7 +111,7 @@ def max_pool2d_with_mask(
     *,
     dilation: PairLike = 1,
     ceil_mode: bool = False,
-    layout: str = "NCHW",
+    layout: PoolingLayout = "NCHW",
     out: tuple[Tensor, Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`max_pool2d`, and a mask in `x`'s dtype that is 1 at each window's first maximum.
@@ -136,7 +136,7 @@ def max_pool2d_grad(
     mask: TensorLike | None = None,
     dilation: PairLike = 1,
     ceil_mode: bool = False,
-    layout: str = "NCHW",
+    layout: PoolingLayout = "NCHW",
     out: Out = None,
 ) -> Tensor:
     """The gradient of `max_pool2d` at `x`: each element of `dy` goes to its window's first maximum.
@@ -159,7 +159,7 @@ def avg_pool2d_grad(
     *,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
-    layout: str = "NCHW",
+    layout: PoolingLayout = "NCHW",
     out: Out = None,
 ) -> Tensor:
     """The gradient of `avg_pool2d`: each element of `dy` is shared equally over its window."""
@@ -179,7 +179,7 @@ def quantized_max_pool2d(
     offset: TensorLike | None = None,
     dilation: PairLike = 1,
     ceil_mode: bool = False,
-    layout: str = "NCHW",
+    layout: PoolingLayout = "NCHW",
     out: Out = None,
 ) -> Tensor:
     """`max_pool2d(x) * scale` saturated to int8 or, plus an `offset`, to uint8, in one kernel."""
@@ -200,7 +200,7 @@ def quantized_avg_pool2d(
     offset: TensorLike | None = None,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
-    layout: str = "NCHW",
+    layout: PoolingLayout = "NCHW",
     out: Out = None,
 ) -> Tensor:
     """`avg_pool2d(x) * scale` saturated to int8 or, plus an `offset`, to uint8, in one kernel."""
@@ -215,7 +215,7 @@ def adaptive_max_pool2d(
     x: TensorLike,
     output_size: int | Sequence[int | None],
     *,
-    layout: str = "NCHW",
+    layout: PoolingLayout = "NCHW",
     out: Out = None,
 ) -> Tensor:
     """The maximum of each of `output_size` bins that cover the image. None keeps an axis's size."""
@@ -226,7 +226,7 @@ def adaptive_avg_pool2d(
     x: TensorLike,
     output_size: int | Sequence[int | None],
     *,
-    layout: str = "NCHW",
+    layout: PoolingLayout = "NCHW",
     out: Out = None,
 ) -> Tensor:
     """The average of each of `output_size` bins that cover the image. None keeps an axis's size."""
@@ -247,8 +247,8 @@ def _adaptive(
 
 def convert_layout(
     x: TensorLike,
-    source: str,
-    target: str,
+    source: PoolingLayout,
+    target: PoolingLayout,
     *,
     c0: int = 16,
     channels: int | None = None,

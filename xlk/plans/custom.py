@@ -85,6 +85,14 @@ class Template:
         except jinja2.TemplateSyntaxError as error:
             raise _template_error(name, text, error.lineno, error.message) from None
 
+    def named(self, parameters: Parameters) -> dict[str, Any]:
+        """The parameters by their checked names."""
+        for name in parameters.values:
+            check_name(name)
+            if name in (*self.inputs, *self.outputs):
+                raise ValueError(f"{name!r} is an operand: pass it by position")
+        return dict(parameters.values)
+
     def render(self, names: dict[str, Any]) -> str:
         try:
             return self.compiled.render(names)
@@ -116,11 +124,7 @@ def plan_template(
     parameters: Parameters,
 ) -> None:
     _check_grid(plan, grid, local)
-    for name in parameters.values:
-        check_name(name)
-        if name in (*template.inputs, *template.outputs):
-            raise ValueError(f"{name!r} is an operand: pass it by position")
-    views = plan.inputs
+    names, views = template.named(parameters), plan.inputs
     outs = [plan.output(shape, dtype) for shape, dtype in results]
     strong = [view.dtype for view in (*views, *outs) if not (view.scalar and view.scalar.weak)]
     doubles = dtypes.float64 in strong
@@ -128,7 +132,6 @@ def plan_template(
     real = dtypes.float64 if widest else dtypes.float32
 
     kernel = plan.kernel(template.name)
-    names = dict(parameters.values)
     constants = []
     for name, view in zip(template.inputs, views, strict=True):
         if view.scalar:

@@ -82,7 +82,10 @@ class Plan:
     @property
     def inputs(self) -> list[View]:
         """All the operands, for an op that has no optional ones."""
-        views = [self.optional(slot) for slot in range(len(self._operands))]
+        return self.inputs_from(0)
+
+    def inputs_from(self, first: int) -> list[View]:
+        views = [self.optional(slot) for slot in range(first, len(self._operands))]
         if None in views:
             raise TypeError("None is not an operand")
         return [view for view in views if view is not None]

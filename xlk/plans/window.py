@@ -12,8 +12,9 @@ from xlk.layout import Shape, ceil_div, is_one_int
 
 Pair: TypeAlias = tuple[int, int]
 PairLike: TypeAlias = int | Sequence[int]
-PaddingLike: TypeAlias = int | Sequence[int] | str
+PaddingLike: TypeAlias = int | Sequence[int] | Literal["valid", "same", "VALID", "SAME"]
 DenseLayout: TypeAlias = Literal["NCHW", "NHWC"]
+PoolingLayout: TypeAlias = Literal[DenseLayout, "NC1HWC0"]
 
 BLOCKED = "NC1HWC0"
 # The axes of each layout, in the order (batch, [block,] row, column, channel).

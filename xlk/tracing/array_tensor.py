@@ -78,7 +78,8 @@ def _like_an_array(function: Callable[..., Any]) -> Callable[..., Any]:
 
 _METHODS = (
     "astype reshape transpose flatten copy ravel squeeze swapaxes clip round repeat take sum prod "
-    "mean var std max min argmax argmin any all cumsum cumprod __copy__"
+    "mean var std max min argmax argmin any all cumsum cumprod argsort searchsorted dot diagonal "
+    "trace view __copy__"
 ).split()
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
 _OPERATORS = [

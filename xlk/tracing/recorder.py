@@ -75,6 +75,7 @@ class Recorder(interception.Tracer):
         self._buffers: dict[int, list[int]] = {}  # the slots in each, by its address
         self._known: dict[object, int] = {}
         self._holds_state = False
+        self._unwritable: dict[int, str] = {}  # slots, with the reason
 
     @property
     def rewritten(self) -> set[int]:
@@ -144,6 +145,9 @@ class Recorder(interception.Tracer):
         first, second = self._place(a)[0], self._place(b)[0]
         return first != second and self.trace.roots[first] == self.trace.roots[second]
 
+    def forbid_writes(self, tensors: Sequence[Tensor], why: str) -> None:
+        self._unwritable |= {self._place(x)[0]: why for x in tensors}
+
     def record(
         self, signature: Signature, operands: Sequence[Any], outs: Sequence[Tensor], device: Device
     ) -> list[Tensor]:
@@ -159,6 +163,9 @@ class Recorder(interception.Tracer):
                 for x in sketch(signature, device._target).results
             ]
             out_views, result_views = (tuple(map(self.view, each)) for each in (outs, results))
+            for slot, why in self._unwritable.items():
+                if self.trace.roots[slot] in map(self.trace.root, out_views):
+                    raise TypeError(why)
             call = Call(signature, views, out_views, result_views)
             if isinstance(parameters, interception.LateParameters):
                 call = self._late(call, parameters, device)

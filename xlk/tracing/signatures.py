@@ -14,12 +14,13 @@ import numpy as np
 from xlk import transfers, trees
 from xlk.aliasing import is_same_view, overlap
 from xlk.functions.dense import HasWeights
+from xlk.interception import Unchanging
 from xlk.runtime.device import Device
 from xlk.tensor import Tensor
 from xlk.tracing.host_program import is_literal
 
 _LITERALS = frozenset((bool, str, bytes, type(None), type(Ellipsis), range, np.bool_))
-_AS_THEY_ARE = (np.dtype, enum.Enum, Device, HasWeights, str, int)
+_AS_THEY_ARE = (np.dtype, enum.Enum, Device, HasWeights, Unchanging, str, int)
 
 
 def is_in_signature(value: Any) -> bool:

@@ -15,6 +15,7 @@ from xlk.models.ops.elementwise import converted
 from xlk.models.ops.shapes import pad, pad_widths
 from xlk.models.ops.table import OPS, ints, op
 from xlk.models.ops.windows import as_images, from_images, geometry
+from xlk.plans.window import PaddingLike
 from xlk.tensor import Tensor
 from xlk.transfers import HostArray
 
@@ -63,7 +64,8 @@ def convolution(
     shape, activate = (*weight.shape[:2], *window.kernel), _function(activation)
     sides = np.add(window.padding, np.ravel([(0, 0), *widths[2:]][-2:]))
     # "same" suits every size of input, so one layer serves all the plans.
-    padding = "same" if auto_pad == "SAME_UPPER" and not np.any(widths) else ints(sides)
+    is_same = auto_pad == "SAME_UPPER" and not np.any(widths)
+    padding: PaddingLike = "same" if is_same else ints(sides)
     settings = (window.stride, padding, window.dilation, group)
     if isinstance(weight, Tensor) or isinstance(bias, Tensor):
         plain, offsets = as_tensor(weight).reshape(shape), None if bias is None else as_tensor(bias)

@@ -178,7 +178,7 @@ def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @op("Gelu", "com.microsoft.Gelu", pointwise=True)
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
-    return nn.gelu(x, approximate)
+    return nn.gelu(x, approximate)  # type: ignore[arg-type]  # it checks the name
 
 
 @op("Swish", pointwise=True)
@@ -193,7 +193,7 @@ def swiglu(gate: Tensor, value: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @op("GeGLU")
 def geglu(gate: Tensor, value: Tensor, *, approximate: str = "none") -> Tensor:
-    return xlk.multiply(nn.gelu(gate, approximate), value)
+    return xlk.multiply(gelu(gate, approximate=approximate), value)
 
 
 @op("HardSigmoid", pointwise=True)

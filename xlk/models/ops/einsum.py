@@ -1,0 +1,25 @@
+"""Einsum. A weight is laid out for its product once."""
+
+from __future__ import annotations
+
+from xlk.functions.contraction import contract
+from xlk.layout import Shape
+from xlk.models.constants import Constant, as_tensor, upload
+from xlk.models.ops.table import op
+from xlk.tensor import Tensor
+
+
+def _laid_out(value: Tensor | Constant, shape: Shape, order: Shape | None) -> Tensor:
+    if not isinstance(value, Constant) or order is None:
+        tensor = as_tensor(value).reshape(shape)
+        return tensor if order is None else tensor.transpose(order)
+    return value.packed(
+        ("Einsum", order),
+        lambda array: upload(array.reshape(shape).transpose(order), value.device),
+        lambda packed: packed.numpy().transpose([order.index(a) for a in range(len(order))]),
+    )
+
+
+@op("Einsum", packs=["operands"])
+def einsum(*operands: Tensor | Constant, equation: str) -> Tensor:
+    return contract(equation, operands, _laid_out)

@@ -1,0 +1,1 @@
+"""Sorting, and what builds on it: searching, listing and counting."""
