@@ -10,6 +10,7 @@ HEAD = """# API reference
 
 Generated from the docstrings by `scripts/reference.py`. [The tour](tour.md) has the dtypes and
 the rules that every function follows. The constants are `e`, `inf`, `nan`, `pi` and `newaxis`.
+`mgrid` and `ogrid` are indexed with slices, as NumPy's are.
 """
 # The start of a module's name, and the section for what it defines.
 SECTIONS = {
@@ -22,9 +23,18 @@ SECTIONS = {
     "xlk.functions.views": "Shapes",
     "xlk.functions.assembly": "Shapes",
     "xlk.functions.indexing": "Indexing",
+    "xlk.functions.subscript": "Indexing",
+    "xlk.functions.grids": "Indexing",
+    "xlk.functions.sorting": "Sorting, searching and counting",
+    "xlk.functions.listing": "Sorting, searching and counting",
+    "xlk.functions.binning": "Sorting, searching and counting",
     "xlk.functions.elementwise": "Elementwise",
     "xlk.functions.reductions": "Reductions",
+    "xlk.functions.quantiles": "Reductions",
+    "xlk.functions.statistics": "Reductions",
+    "xlk.linalg": "Reductions",
     "xlk.functions.products": "Products",
+    "xlk.functions.contraction": "Products",
     "xlk.quant": "Quantized weights",
     "xlk.nn": "xlk.nn",
     "xlk.image": "xlk.image",
@@ -72,7 +82,7 @@ def page() -> str:
     sections = {title: [] for title in SECTIONS.values()}
     for prefix, module in (
         ("", xlk),
-        *((f"{x}.", getattr(xlk, x)) for x in ("random", "nn", "image")),
+        *((f"{x}.", getattr(xlk, x)) for x in ("random", "linalg", "nn", "image")),
     ):
         names = {}
         for name in sorted(module.__all__):

@@ -5,7 +5,7 @@ import pytest
 import xlk
 
 
-@pytest.mark.parametrize("module", [xlk, xlk.nn, xlk.image, xlk.random])
+@pytest.mark.parametrize("module", [xlk, xlk.nn, xlk.image, xlk.random, xlk.linalg])
 def test_every_public_function_pickles_by_name(module):
     functions = [item for name in module.__all__ if callable(item := getattr(module, name))]
     assert functions

@@ -13,6 +13,7 @@ import xlk
 from tests.support import sample
 from xlk import dispatch, image, nn
 from xlk.plans.gemm import bytes as byte_product
+from xlk.plans.image.drawing import plan_text
 from xlk.plans.plan import Signature
 from xlk.runtime import op_cache
 
@@ -201,6 +202,67 @@ IMAGES = {
     "warp/perspective": lambda: image.warp_perspective(data(13, 21), TILT, interpolation="cubic"),
 }
 
+
+def merged_runs():
+    """A CPU cuts only long lines, unless it is told otherwise."""
+    with mock.patch("xlk.plans.sorting.sort._CPU_SHARE", 64):
+        return xlk.argsort(pixels(151))
+
+
+SORTING = {
+    "sort": lambda: xlk.sort(data(2, 150), descending=True),
+    "sort/merged": merged_runs,
+    "top_k": lambda: xlk.top_k(data(200), 3)[1],
+    "searchsorted": lambda: xlk.searchsorted(xlk.arange(-2.0, 2, 0.3), data(37)),
+    "nonzero": lambda: xlk.argwhere(data(5, 29) > 0.5, size=70),
+    "bincount": lambda: xlk.bincount(pixels(300), data(300), length=200),
+}
+
+
+def boxes(count):
+    return xlk.abs(data(count, 4)) * 9 - 2
+
+
+def canvas():
+    return unit(11, 37, 3)
+
+
+def own_stencil():
+    text = "{{ y.store(value='exp(' ~ x.at(-1, 2) ~ ' - ' ~ x.at(2, -2) ~ ')') }};"
+    return image.stencil(text, inputs=["x"], outputs=["y"])(unit(5, 13), radius=2)
+
+
+def letters():
+    """A made-up atlas, so that the checks need no Pillow."""
+    glyphs = xlk.asarray([[0, -1, 2, 3, 4, 0], [0, 33, 8, 4, 4, 5]], xlk.int32)
+    operands = glyphs, pixels(21), 0.5, 0.25, 1.0
+    return dispatch.apply("draw_text", plan_text, operands, (1,), canvas())
+
+
+EFFECTS = {
+    "bilateral": lambda: image.bilateral_filter(unit(5, 13, 3), 5, 0.4, 2),
+    "stencil": own_stencil,
+    "guided": lambda: image.guided_filter(unit(5, 9), unit(5, 9) ** 2, 1, 0.1),
+    "median": lambda: image.median_blur(pixels(5, 37), 3),
+    "median/counting": lambda: image.median_blur(pixels(2, 5), 9),
+    "sobel": lambda: image.sobel(pixels(5, 37), 1, 0),
+    "sobel/5": lambda: image.sobel(pixels(5, 19), 1, 0, 5),
+    "canny": lambda: image.canny(pixels(11, 37), 200, 700),
+    "components": lambda: xlk.concat(
+        image.connected_components(data(19, 37) > 0.3, max_count=9), None
+    ),
+    "clahe": lambda: image.clahe(pixels(9, 21), 3, (2, 3)),
+    "nms": lambda: image.nms(boxes(70), data(70), iou_threshold=0.3, max_count=40),
+    "crops": lambda: image.crop_and_resize(unit(9, 11, 3), boxes(3), height=3, width=5),
+    "similarity": lambda: image.estimate_similarity(data(5, 2), data(2, 5, 2)),
+    "over/at": lambda: image.over(pixels(3, 70, 4), pixels(4, 90, 3), at=(-2, 2)),
+    "draw/circles": lambda: image.draw_circles(canvas(), boxes(3)[:, :2], 4.0, 1, thickness=1.5),
+    "draw/rectangles": lambda: image.draw_rectangles(canvas(), boxes(3), unit(3, 3)),
+    "draw/lines": lambda: image.draw_lines(canvas(), boxes(3)[:, :2], 1, closed=True),
+    "draw/polygon": lambda: image.fill_polygon(canvas(), [[-3, 1], [40, 3], [9, 14]], 1),
+    "draw/text": letters,
+}
+
 FUSED = {
     "jit/load": lambda: jitted(lambda x, y: xlk.sum(x * y + 1, axis=1), data(3, 45), data(45)),
     "jit/store": lambda: jitted(lambda x, w: nn.relu(x @ w) * 2, data(2, 11), data(11, 37)),
@@ -225,7 +287,7 @@ def in_general(call):
 
 
 CALLS = MAPS | ROWS | POOLING | PRODUCTS | QUANTIZED | CONVOLUTION | SAMPLING
-CALLS |= ATTENTION | IMAGES | FUSED
+CALLS |= ATTENTION | IMAGES | SORTING | EFFECTS | FUSED
 CALLS |= {
     f"general/{name}": in_general(CALLS[name])
     for name in """map/broadcast any_wise gather sum/split softmax/across scan/across pool/rows

@@ -4,7 +4,7 @@ import pytest
 
 import xlk
 from tests.image.color_support import assert_near, noise, pictures, white
-from tests.support import assert_same, counting, strided
+from tests.support import assert_same, counting, sample, strided
 from xlk import image
 
 U8, U16, F16, F32 = np.uint8, np.uint16, np.float16, np.float32
@@ -183,3 +183,37 @@ def test_a_chain_fuses_under_jit_and_gives_the_same_bytes():
             fused = step(*arguments)
         assert_same(fused, grade(*arguments).numpy())
     assert counts.compiles == 0 and counts.launches <= 4
+
+
+@pytest.mark.parametrize("alpha", [0.3, sample((5, 9), np.uint8)])
+def test_blending_with_a_colour(alpha):
+    x, colour = sample((5, 9, 3), np.uint8), (255, 0, 31)
+    flat = np.full_like(x, colour)
+    assert_same(image.blend(colour, x, alpha), image.blend(flat, x, alpha).numpy())
+    assert_same(image.blend(x, xlk.asarray(colour), alpha), image.blend(x, flat, alpha).numpy())
+    assert_same(image.blend(x, 0, alpha), image.blend(x, flat * 0, alpha).numpy())
+    with pytest.raises(ValueError, match="one for each of 3 channels, not 2"):
+        image.blend(x, (1, 2), alpha)
+    with pytest.raises(ValueError, match="must be an image"):
+        image.blend(colour, colour, alpha)
+
+
+@pytest.mark.parametrize(("channels", "dtype"), [(3, np.uint8), (4, np.float32)])
+def test_an_overlay_at_a_place(channels, dtype):
+    overlay, x = sample((6, 19, 4), dtype), sample((11, 30, channels), dtype, seed=1)
+    for left, top in [(2, 3), (-5, -2), (25, 8), (-19, 0), (30, 0), (0, 11)]:
+        expected = np.pad(x, ((40, 40), (40, 40), (0, 0)))
+        part = expected[40 + top :, 40 + left :][:6, :19]
+        part[...] = image.over(overlay, part).numpy()
+        expected = expected[40:-40, 40:-40]
+        assert_same(image.over(overlay, x, at=(left, top)), expected)
+        canvas, at = xlk.asarray(x), xlk.asarray([left + 0.3, top - 0.3])
+        with counting() as counts:
+            image.over(overlay, canvas, at=at, out=canvas)
+        assert_same(canvas, expected)
+        assert counts.launches == 1
+    for far in (np.nan, np.inf, -1e30):
+        assert_same(image.over(overlay, x, at=(far, 0)), x)
+    overlay, x = sample((2, 200, 4), dtype), sample((2, 200, channels), dtype)
+    overlay[:, :127, 3] = overlay[:, 128:, 3] = 0  # what is clear may be skipped
+    assert_same(image.over(overlay, x, at=(0, 0)), image.over(overlay, x).numpy())

@@ -271,7 +271,7 @@ IMAGE = np.zeros((8, 9, 3), np.uint8)
     ("function", "arguments", "options", "error", "message"),
     [
         (gaussian_blur, (IMAGE, 1, 4), {}, ValueError, "ksize must be odd.*not 4"),
-        (gaussian_blur, (IMAGE, 1, 3.0), {}, TypeError, "ksize must be an odd int"),
+        (gaussian_blur, (IMAGE, 1, 3.0), {}, TypeError, "ksize must be an int"),
         (gaussian_blur, (IMAGE, 0), {}, ValueError, "sigma must be positive"),
         (gaussian_blur, (IMAGE, np.nan, 3), {}, ValueError, "sigma must be positive"),
         (gaussian_blur, (IMAGE, None, 3), {}, TypeError, "sigma must be a number"),
@@ -280,7 +280,7 @@ IMAGE = np.zeros((8, 9, 3), np.uint8)
         (gaussian_blur, (IMAGE.transpose(2, 0, 1), 1), {}, ValueError, "channels-first"),
         (gaussian_blur, (IMAGE.astype(np.int32), 1), {}, TypeError, "not int32"),
         (gaussian_blur, (IMAGE, 1), {"value": (1, 2)}, ValueError, "3 channels, not 2 numbers"),
-        (box_blur, (IMAGE, (3, -1)), {}, ValueError, r"ksize must be odd.*not \(3, -1\)"),
+        (box_blur, (IMAGE, (3, -1)), {}, ValueError, r"ksize must be from 1.*not \(3, -1\)"),
         (box_blur, (IMAGE, (3, 3, 3)), {}, ValueError, r"or \(height, width\)"),
         (box_blur, (IMAGE, 3), {"value": np.ones((3, 3))}, ValueError, r"shape \(3, 3\)"),
         (filter2d, (IMAGE, np.ones((3, 2))), {}, ValueError, r"must be odd.*not \(3, 2\)"),
@@ -292,3 +292,21 @@ IMAGE = np.zeros((8, 9, 3), np.uint8)
 def test_bad_input(function, arguments, options, error, message):
     with pytest.raises(error, match=f"^{function.__name__}: .*{message}"):
         function(*arguments, **options)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_even_boxes(dtype):
+    x = sample((19, 37, 3), dtype)
+    for size in ((2, 2), (1, 4), (6, 3), (40, 20)):
+        error = 1 if dtype == np.uint8 else 1e-5
+        assert_same(box_blur(x, size), cv2.blur(x, size[::-1]), atol=error)
+
+
+@pytest.mark.filterwarnings("error")
+def test_opencvs_order_of_a_gaussians_arguments_warns():
+    x = sample((5, 5), np.uint8)
+    with pytest.warns(UserWarning, match=r"write sigma=3, ksize=\(21, 21\)") as caught:
+        found = gaussian_blur(x, (21, 21), 3)
+    assert caught[0].filename == __file__
+    assert_same(found, gaussian_blur(x, (21.0, 21.0), 3).numpy())
+    gaussian_blur(x, (1, 1), 3)

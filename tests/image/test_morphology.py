@@ -103,13 +103,34 @@ def test_a_narrow_device_with_little_local_memory():
     ("options", "error", "message"),
     [
         ({"size": (3, 4)}, ValueError, r"size must be odd.*not \(3, 4\)"),
-        ({"shape": "cross"}, ValueError, "shape must be one of 'rect', 'ellipse', not 'cross'"),
+        ({"shape": "star"}, ValueError, "shape must be one of 'rect', 'ellipse', .*not 'star'"),
         ({"iterations": -1}, ValueError, "iterations must be 0 or more"),
         ({"iterations": 1.5}, TypeError, "iterations must be an int"),
         ({"img": np.zeros((3, 8, 9), np.uint8)}, ValueError, "channels-first"),
-        ({"img": np.zeros((8, 9), bool)}, TypeError, "not bool"),
+        ({"img": np.zeros((8, 9), np.int8)}, TypeError, "not int8"),
     ],
 )
 def test_bad_input(options, error, message):
     with pytest.raises(error, match=f"^erode: .*{message}"):
         erode(**{"img": np.zeros((8, 9), np.uint8), "size": 3, **options})
+
+
+@pytest.mark.parametrize("shape", [(1, 2), (4, 3), (5, 5), (2, 40), (15, 15)])
+def test_structuring_elements_on_masks(shape):
+    element = (sample(shape, seed=3) > -0.3).astype(np.uint8)
+    element[shape[0] // 2, shape[1] // 2], element[0, 0] = 0, 1
+    for ours, theirs, share in ((erode, cv2.erode, -2.5), (dilate, cv2.dilate, 2.5)):
+        mask = sample((21, 45)) > share
+        expected = theirs(mask.view(np.uint8), element, iterations=2) != 0
+        found = ours(mask, element, iterations=2)
+        assert_same(found.view(np.uint8), expected.view(np.uint8))
+
+
+def test_a_cross_and_bad_elements():
+    x = sample((9, 20), np.uint8)
+    cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (5, 3))
+    assert_same(erode(x, (3, 5), shape="cross"), cv2.erode(x, cross))
+    with pytest.raises(ValueError, match="needs a nonzero entry"):
+        erode(x, cross * 0)
+    with pytest.raises(ValueError, match="only a rectangle may have more than 16384"):
+        erode(x, cross, iterations=10**9)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import xlk
 from tests.image.geometry_oracle import FLAGS, assert_near, assert_within_a_level, noise, sampled
-from tests.support import assert_same, counting, device_with, strided
+from tests.support import assert_same, counting, device_with, sample, strided
 from xlk.image import resize
 
 # Up, down, both at once, exact ratios, sparse reads, tails, and several tiles in a row.
@@ -172,7 +172,7 @@ def test_empty_and_bad_input():
     assert resize(image, height=0, width=4).shape == (0, 4, 3)
     for error, text, x, keywords in [
         (ValueError, "resize: an empty", image[:0], {}),
-        (ValueError, "channels-first", image.transpose(2, 0, 1), {}),
+        (ValueError, r"or \(N, H, W, C\)", image[None, None], {}),
         (
             ValueError,
             "interpolation must be one of.*'bilinear'",
@@ -187,3 +187,13 @@ def test_empty_and_bad_input():
     ]:
         with pytest.raises(error, match=text):
             resize(x, **{"height": 4, "width": 4, **keywords})
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_batches_and_many_channels(dtype):
+    x = sample((3, 7, 9, 5), dtype)
+    expected = np.stack([cv2.resize(each, (13, 5)) for each in x])
+    error = 1 if dtype == np.uint8 else 1e-5
+    assert_same(resize(x, height=5, width=13), expected, atol=error)
+    assert_same(resize(x[1], height=5, width=13), expected[1], atol=error)
+    assert resize(x[:0], height=5, width=13).shape == (0, 5, 13, 5)

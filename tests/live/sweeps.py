@@ -8,6 +8,7 @@ import xlk
 from tests.support import sample
 from xlk import image, nn
 from xlk.functions import elementwise
+from xlk.image.cubes import Cube
 
 LARGEST = 600
 f32, u8, i32 = np.float32, np.uint8, np.int32
@@ -203,6 +204,53 @@ ARRAYS = {
     ],
 }
 
+
+def of_one(function, least=0, **options):
+    return lambda n, m: function(crop(max(n, least), max(m, least)), **options)
+
+
+ORDERING = {
+    **{name: each_row(getattr(xlk, name)) for name in ("sort", "argsort")},
+    "top_k": lambda n, m: xlk.top_k(dense(n % 3, some(9 * m)), 1 + m * n % some(m)),
+    "searchsorted": lambda n, m: xlk.searchsorted(crop(n, 1)[:, 0], crop(n, m)),
+    **{
+        name: lambda n, m, name=name: getattr(xlk, name)(crop(n, m), size=m)
+        for name in ("nonzero", "argwhere", "flatnonzero")
+    },
+    **{
+        name: of_one(getattr(xlk, name))
+        for name in ("unique", "unique_all", "unique_counts", "unique_inverse", "unique_values")
+    },
+    "median": of_one(xlk.median, axis=1),
+    "quantile": lambda n, m: xlk.quantile(crop(n, m), np.linspace(0, 1, 1 + m % 5), 0),
+    "percentile": lambda n, m: xlk.percentile(crop(n, m), n / 6),
+    "bincount": lambda n, m: xlk.bincount(indices(n * 20), dense(n * 20), length=m),
+    "histogram": lambda n, m: xlk.histogram(crop(some(n), some(m)), some(m)),
+    "digitize": lambda n, m: xlk.digitize(crop(n, m), dense(m)),
+    "interp": lambda n, m: xlk.interp(crop(n, m), dense(some(m)), dense(some(m))),
+}
+
+COMPOSED = {
+    "dot": lambda n, m: xlk.dot(crop(n, m), dense(m)),
+    "outer": lambda n, m: xlk.outer(dense(n), dense(m)),
+    "cross": lambda n, m: xlk.cross(frame(n, m, dtype=f32), dense(3)),
+    "einsum": lambda n, m: xlk.einsum("ij,kj->ki", crop(n, m), dense(n % 9, m)),
+    "diag": lambda n, m: xlk.diag(dense(n), m % 3),
+    **{name: of_one(getattr(xlk, name)) for name in ("trace", "nansum", "nanmean", "average")},
+    **{name: of_one(getattr(xlk, name), 1, axis=0) for name in ("ptp", "nanmax", "nanmin")},
+    "sum/where": lambda n, m: xlk.sum(crop(n, m), 1, where=dense(m) > 0),
+    "allclose": lambda n, m: xlk.allclose(crop(n, m), dense(m)),
+    "array_equal": lambda n, m: xlk.array_equal(crop(n, m), dense(n, m)),
+    "indices": lambda n, m: xlk.indices((n, m)),
+    "unravel_index": lambda n, m: xlk.unravel_index(indices(n), (some(m), 3)),
+    "gradient": of_one(xlk.gradient, 2),
+    "select": lambda n, m: xlk.select([crop(n, m) > 0, dense(m) > 0], [dense(n, 1), 2.0]),
+    "column_stack": lambda n, m: xlk.column_stack([dense(n), crop(n, m)]),
+    "put_along_axis": lambda n, m: xlk.put_along_axis(crop(n, m), dense(n, 3, dtype=i32), 0.5, 1),
+    "linalg.norm": of_one(xlk.linalg.norm),
+    "linalg.vector_norm": of_one(xlk.linalg.vector_norm, axis=0, ord=3),
+}
+
 LAYERS = {
     "conv1d": lambda n, m: nn.conv1d(dense(2, 5, some(n)), dense(6, 5, 1 + m % 9), padding="same"),
     "conv2d": lambda n, m: nn.conv2d(planes(n, m), dense(6, 5, 1 + m % 5, 3), None, 1, "same"),
@@ -288,8 +336,60 @@ IMAGES = {
     "to_yuv": lambda n, m: image.to_yuv(frame(n & -2, m & -2), "nv12", matrix="bt601"),
 }
 
+
+@cache
+def cube():
+    ends = np.float32([[0] * 3, [1] * 3])
+    tables = {"curves": sample((4, 3)), "lattice": sample((2, 2, 2, 3))}
+    return Cube(title="", curves_domain=ends, lattice_domain=ends, **tables)
+
+
+def own_stencil(n, m, text="{{ y.store(value=x.at('-radius', 'radius')) }};"):
+    return image.stencil(text, inputs=["x"], outputs=["y"])(crop(n, m), radius=n % 9)
+
+
+def grey(n, m):
+    return crop(n, m, dtype=u8)
+
+
+IMAGES |= {
+    "resize/batch": lambda n, m: image.resize(dense(n % 3, 9, some(m), 6), height=n, width=7),
+    "box_blur/even": lambda n, m: image.box_blur(crop(n, m), (1 + m % 20, 1 + n % 20)),
+    "erode/element": lambda n, m: image.erode(crop(n, m) > 0, np.eye(1 + n % 20, 1 + m % 9)),
+    "blend/colour": lambda n, m: image.blend(frame(n, m), (n % 256, 0, 9), crop(n, m)),
+    "over/at": lambda n, m: image.over(frame(m, n, 4), frame(n, m), at=(n - m, 2)),
+    "bilateral_filter": lambda n, m: image.bilateral_filter(frame(n, m), n % 11, 1.0 + m, 1.5),
+    "guided_filter": lambda n, m: image.guided_filter(
+        grey(some(n), some(m)), frame(some(n), min(some(m) + n % 2, LARGEST)), m % 20, 0.01
+    ),
+    "median_blur": lambda n, m: image.median_blur(frame(n, m), n % 10 | 1),
+    "sobel": lambda n, m: image.sobel(grey(n, m), 1, n % 2, m % 8 | 1),
+    "canny": lambda n, m: image.canny(grey(n, m), n, 2.0 * m),
+    "clahe": lambda n, m: image.clahe(grey(n, m), n / 9, (1 + m % 8, 1 + n % 5)),
+    "equalize_histogram": lambda n, m: image.equalize_histogram(grey(n, m)),
+    "absdiff": lambda n, m: image.absdiff(frame(n, m), dense(n, m, 3, dtype=u8)),
+    "connected_components": lambda n, m: image.connected_components(grey(n, m), max_count=m),
+    "apply_cube": lambda n, m: image.apply_cube(frame(n, m), cube()),
+    "stencil": own_stencil,
+    "nms": lambda n, m: image.nms(dense(n, 4), dense(n), iou_threshold=m / 600, max_count=m),
+    "crop_and_resize": lambda n, m: image.crop_and_resize(
+        frame(n, m), dense(n % 5, 4), height=m % 70, width=n % 70
+    ),
+    "estimate_similarity": lambda n, m: image.estimate_similarity(dense(m, 2), dense(n % 5, m, 2)),
+    "invert_affine": lambda n, m: image.invert_affine(dense(n, 2, 3)),
+    "draw_lines": lambda n, m: image.draw_lines(frame(n, m), dense(m, 2), (1, 2, 3), closed=n % 2),
+    "draw_rectangles": lambda n, m: image.draw_rectangles(frame(n, m), dense(m, 4), dense(m, 3)),
+    "draw_circles": lambda n, m: image.draw_circles(frame(n, m), dense(m, 2), dense(m), 7),
+    "fill_polygon": lambda n, m: image.fill_polygon(grey(n, m), dense(n % 3, m, 2), 1),
+    "draw_text": lambda n, m: image.draw_text(
+        frame(n, m), "a" * (m % 9), (n, 2.5), 9, size=9 + n % 3
+    ),
+}
+
 SWEEPS = (
     ARRAYS
+    | ORDERING
+    | COMPOSED
     | {f"nn.{name}": call for name, call in LAYERS.items()}
     | {f"image.{name}": call for name, call in IMAGES.items()}
 )
@@ -300,7 +400,8 @@ broadcast_arrays broadcast_shapes broadcast_to expand_dims flip fliplr flipud ma
 moveaxis narrow permute_dims rot90 split squeeze swapaxes transpose unstack empty empty_like
 from_dlpack from_pyopencl can_cast finfo iinfo isdtype result_type cache_info clear_cache devices
 get_device memory_info no_compile profile release_memory set_default_device synchronize use_device
-warming Device CompileError DeviceError Error ModelError OutOfMemoryError
+warming atleast_1d atleast_2d atleast_3d diagonal image.read_cube
+Device CompileError DeviceError Error ModelError OutOfMemoryError
 """.split()
 # These run other functions' kernels, and test_jit.py has their sweeps.
 OF_OTHER_OPS = ["jit", "load_model", "stream", "QuantizedTensor"]

@@ -57,6 +57,7 @@ def sweep(call, warmed_at, others):
 
 def test_every_public_function_has_a_sweep():
     modules = {"": xlk, "nn.": xlk.nn, "image.": xlk.image, "random.": xlk.random}
+    modules["linalg."] = xlk.linalg
     public = {start + name: getattr(x, name) for start, x in modules.items() for name in x.__all__}
     names = [*SWEEPS, *ELEMENTWISE, *WITHOUT_KERNELS, *OF_OTHER_OPS]
     known = [public[name.partition("/")[0]] for name in names]

@@ -38,7 +38,7 @@ def surface():
                     if not key.startswith("_") or (is_operator and key != "__init__"):
                         found[f"{name}.{key}"] = parameters(member)
 
-    for module in (xlk, xlk.nn, xlk.image, xlk.random):
+    for module in (xlk, xlk.nn, xlk.image, xlk.linalg, xlk.random):
         for name in module.__all__:
             add(f"{module.__name__}.{name}", getattr(module, name))
     jitted, kernel = xlk.jit(len), xlk.kernel("", outputs=["y"])

@@ -7,6 +7,7 @@ import operator
 from xlk.dispatch import apply
 from xlk.errors import naming
 from xlk.image.operands import narrowed
+from xlk.options import ColorSpace
 from xlk.plans.image.color import plan_convert_color, plan_transform_color
 from xlk.plans.image.histogram import plan_histogram
 from xlk.plans.image.tables import plan_lut, plan_lut3d
@@ -16,7 +17,9 @@ from xlk.transfers import Out, TensorLike
 __all__ = ["convert_color", "histogram", "lut", "lut3d", "transform_color"]
 
 
-def convert_color(img: TensorLike, source: str, target: str, *, out: Out = None) -> Tensor:
+def convert_color(
+    img: TensorLike, source: ColorSpace, target: ColorSpace, *, out: Out = None
+) -> Tensor:
     """Converts between "rgb", "bgr", "rgba", "bgra", "gray", "hsv", "lab" and "xyz".
 
     Ranges are OpenCV's; "hsv" and "lab" exist for uint8 and floats. A "gray" result is `(H, W)`.

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
 from xlk.dispatch import apply
 from xlk.errors import naming
-from xlk.image.operands import narrowed
+from xlk.image.operands import colour, narrowed, place
 from xlk.interception import compute
-from xlk.plans.image.compositing import plan_blend, plan_chroma_key, plan_over
+from xlk.options import ChannelOrder
+from xlk.plans.image.compositing import plan_blend, plan_chroma_key, plan_over, plan_over_at
 from xlk.tensor import Tensor
 from xlk.transfers import Out, TensorLike
 
@@ -20,10 +25,22 @@ def blend(
     """foreground * alpha + background * (1 - alpha).
 
     `alpha` is `(H, W)` or a number. It runs from 0 to 1 if it is a float, a bool or a Python
-    number, and over the whole range if it is uint8 or uint16.
+    number, and over the whole range if it is uint8 or uint16. One of the two images may be a
+    colour.
     """
     compute(_check_alpha, alpha)
-    return apply("blend", plan_blend, (foreground, background, narrowed(alpha)), (), out)
+    front, back = _layer(foreground), _layer(background)
+    return apply("blend", plan_blend, (narrowed(alpha), *front, *back), (len(front),), out)
+
+
+def _layer(x: TensorLike) -> list[Any]:
+    """An image, or the operands of a colour."""
+    if getattr(x, "ndim", 0) > 1:
+        return [x]
+    is_nested = isinstance(x, list | tuple) and (
+        not x or isinstance(x[0], list | tuple | np.ndarray)
+    )
+    return [x] if is_nested else colour(x)
 
 
 def _check_alpha(alpha: TensorLike) -> None:
@@ -31,18 +48,24 @@ def _check_alpha(alpha: TensorLike) -> None:
         raise ValueError(f"a Python number as alpha runs from 0 to 1, but got {alpha}")
 
 
+@naming("over")
 def over(
     overlay: TensorLike,
     background: TensorLike,
     *,
     premultiplied: bool = False,
+    at: TensorLike = None,
     out: Out = None,
 ) -> Tensor:
     """Lays `overlay`, whose fourth channel is alpha, on a background of three or four channels.
 
     With `premultiplied`, the colours of both images and of the result are multiplied by alpha.
+    An overlay of any size goes with its top left corner `at` the pixel (x, y), and is clipped.
     """
-    return apply("over", plan_over, (overlay, background), (bool(premultiplied),), out)
+    if at is None:
+        return apply("over", plan_over, (overlay, background), (bool(premultiplied),), out)
+    operands = overlay, background, *place(at)
+    return apply("over", plan_over_at, operands, (bool(premultiplied),), out)
 
 
 @naming("chroma_key")
@@ -52,7 +75,7 @@ def chroma_key(
     *,
     tolerance: float,
     softness: float,
-    source: str = "bgr",
+    source: ChannelOrder = "bgr",
     out: Out = None,
 ) -> Tensor:
     """Float32 alpha that is 0 near the colour `key`: clip((d - tolerance) / softness, 0, 1).
@@ -62,8 +85,10 @@ def chroma_key(
     """
     compute(_check_not_negative, "tolerance", tolerance)
     compute(_check_not_negative, "softness", softness)
-    colour = key if isinstance(key, tuple | list) else (narrowed(key),)
-    return apply("chroma_key", plan_chroma_key, (img, tolerance, softness, *colour), (source,), out)
+    numbers = key if isinstance(key, tuple | list) else (narrowed(key),)
+    return apply(
+        "chroma_key", plan_chroma_key, (img, tolerance, softness, *numbers), (source,), out
+    )
 
 
 def _check_not_negative(name: str, value: TensorLike) -> None:

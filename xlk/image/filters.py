@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any, TypeAlias
+import warnings
+from typing import Any, TypeAlias, get_args
+
+import numpy as np
 
 from xlk import interception
 from xlk.dispatch import apply
@@ -12,14 +15,17 @@ from xlk.errors import naming
 from xlk.image.operands import colour, narrowed
 from xlk.interception import Parameters
 from xlk.layout import Shape, is_one_int
+from xlk.options import Border, WindowShape, choice
 from xlk.plans.image import filters as plans
-from xlk.plans.image.common import BORDERS, choice
+from xlk.plans.image.common import BORDERS
+from xlk.plans.image.stencil import Span
 from xlk.tensor import Tensor
-from xlk.transfers import Out, TensorLike
+from xlk.transfers import HostArray, Out, TensorLike
 
 __all__ = ["box_blur", "dilate", "erode", "filter2d", "gaussian_blur", "sep_filter2d"]
 
 Size: TypeAlias = int | tuple[int, int]
+_SHAPES = get_args(WindowShape)
 
 
 def gaussian_blur(
@@ -27,7 +33,7 @@ def gaussian_blur(
     sigma: float | tuple[float, float],
     ksize: Size | None = None,
     *,
-    border: str = "reflect101",
+    border: Border = "reflect101",
     value: TensorLike = 0,
     out: Out = None,
 ) -> Tensor:
@@ -37,6 +43,13 @@ def gaussian_blur(
     sigma of 0 is worked out from `ksize`.
     """
     with naming("gaussian_blur"):
+        if isinstance(sigma, tuple | list) and interception.decide(_looks_swapped, sigma, ksize):
+            warnings.warn(
+                f"gaussian_blur(img, {sigma}, {ksize}) means a sigma of {sigma} in a window of "
+                f"{ksize}. OpenCV has the other order: write sigma={ksize}, ksize={sigma}, or give "
+                "the sigmas as floats if they are meant",
+                stacklevel=2,
+            )
         parameters = interception.parameters(_gaussian, sigma, ksize, border)
         operands = img, *colour(value)
     return apply("gaussian_blur", plans.plan_gaussian, operands, parameters, out)
@@ -46,11 +59,12 @@ def box_blur(
     img: TensorLike,
     ksize: Size,
     *,
-    border: str = "reflect101",
+    border: Border = "reflect101",
     value: TensorLike = 0,
     out: Out = None,
 ) -> Tensor:
-    """The mean of the `ksize` pixels around each. A larger box takes no longer."""
+    """The mean of the `ksize` pixels around each. A larger box takes no longer. An even one
+    reaches one pixel further up and to the left than down and to the right."""
     with naming("box_blur"):
         parameters = interception.parameters(_box, ksize, border)
         operands = img, *colour(value)
@@ -61,7 +75,7 @@ def filter2d(
     img: TensorLike,
     kernel: TensorLike,
     *,
-    border: str = "reflect101",
+    border: Border = "reflect101",
     value: TensorLike = 0,
     out: Out = None,
 ) -> Tensor:
@@ -77,7 +91,7 @@ def sep_filter2d(
     kernel_x: TensorLike,
     kernel_y: TensorLike,
     *,
-    border: str = "reflect101",
+    border: Border = "reflect101",
     value: TensorLike = 0,
     out: Out = None,
 ) -> Tensor:
@@ -95,30 +109,46 @@ def sep_filter2d(
 
 def erode(
     img: TensorLike,
-    size: Size,
+    size: Size | TensorLike,
     *,
-    shape: str = "rect",
+    shape: WindowShape = "rect",
     iterations: int = 1,
     out: Out = None,
 ) -> Tensor:
-    """The minimum over a "rect" or "ellipse" around each pixel. What lies outside is ignored."""
+    """The minimum over a window around each pixel, also of bools. What lies outside is ignored.
+
+    The window is a `shape` of a `size`; or `size` is a 2-d structuring element, whose nonzero
+    entries are the window.
+    """
     with naming("erode"):
+        size = interception.on_host(size)
         parameters = interception.parameters(_window, "minimum", size, shape, iterations)
     return apply("erode", plans.plan_morphology, (img,), parameters, out)
 
 
 def dilate(
     img: TensorLike,
-    size: Size,
+    size: Size | TensorLike,
     *,
-    shape: str = "rect",
+    shape: WindowShape = "rect",
     iterations: int = 1,
     out: Out = None,
 ) -> Tensor:
-    """The maximum over a "rect" or "ellipse" around each pixel. What lies outside is ignored."""
+    """The maximum over a window around each pixel, also of bools. What lies outside is ignored.
+
+    The window is a `shape` of a `size`; or `size` is a 2-d structuring element, whose nonzero
+    entries are the window.
+    """
     with naming("dilate"):
+        size = interception.on_host(size)
         parameters = interception.parameters(_window, "maximum", size, shape, iterations)
     return apply("dilate", plans.plan_morphology, (img,), parameters, out)
+
+
+def _looks_swapped(sigma: Any, ksize: Any) -> bool:
+    """Whether `sigma` is a pair of odd ints, and too large for a window of `ksize`."""
+    is_a_size = len(sigma) == 2 and all(isinstance(x, int | np.integer) and x % 2 for x in sigma)
+    return is_a_size and isinstance(ksize, int | float | np.number) and bool(2 * max(sigma) > ksize)
 
 
 def _gaussian(sigma: Any, ksize: Size | None, border: str) -> Parameters:
@@ -127,18 +157,25 @@ def _gaussian(sigma: Any, ksize: Size | None, border: str) -> Parameters:
 
 
 def _box(ksize: Size, border: str) -> Parameters:
-    return _size("ksize", ksize), choice("border", border, BORDERS)
+    sizes = _pair("ksize", ksize)
+    if not all(1 <= size <= plans.MAX_SIZE for size in sizes):
+        raise ValueError(f"ksize must be from 1 to {plans.MAX_SIZE}, not {ksize}")
+    return sizes, choice("border", border, BORDERS)
 
 
-def _size(name: str, size: Any) -> Shape:
+def _pair(name: str, size: Any) -> Shape:
     try:
         sizes = tuple(map(operator.index, (size, size) if is_one_int(size) else size))
     except TypeError:
         sizes = ()
     if len(sizes) != 2:
         error = ValueError if sizes else TypeError
-        raise error(f"{name} must be an odd int or (height, width), not {size!r}")
-    return plans.check_size(name, sizes[0], size), plans.check_size(name, sizes[1], size)
+        raise error(f"{name} must be an int or (height, width), not {size!r}")
+    return sizes
+
+
+def _size(name: str, size: Any) -> Shape:
+    return tuple(plans.check_size(name, extent, size) for extent in _pair(name, size))
 
 
 def _sigmas(sigma: Any, size: Shape | None) -> tuple[float, ...]:
@@ -156,5 +193,24 @@ def _window(fold: str, size: Size, shape: str, iterations: int) -> Parameters:
         raise TypeError(f"iterations must be an int, not {iterations!r}")
     if iterations < 0:
         raise ValueError(f"iterations must be 0 or more, not {iterations}")
-    shape = choice("shape", shape, plans.SHAPES)
-    return fold, _size("size", size), shape, operator.index(iterations)
+    shape, iterations = choice("shape", shape, _SHAPES), operator.index(iterations)
+    if type(size) is int or np.ndim(size) != 2:
+        return fold, _size("size", size), shape, iterations
+    if shape != "rect":
+        raise ValueError(f"give a structuring element or shape={shape!r}, not both")
+    element = np.asarray(size) != 0
+    if not element.any() or max(element.shape) > plans.MAX_SIZE:
+        raise ValueError(
+            f"a structuring element needs a nonzero entry, and sides of at most {plans.MAX_SIZE}"
+        )
+    is_rectangle = element.all() and element.size % 2
+    return fold, element.shape, "rect" if is_rectangle else _spans(element), iterations
+
+
+def _spans(element: HostArray) -> tuple[Span, ...]:
+    """The pixel is under the middle entry, or the later of the middle two."""
+    rows, columns = np.nonzero(np.diff(element, axis=1, prepend=False, append=False))
+    rows, columns = rows - element.shape[0] // 2, columns - element.shape[1] // 2
+    return tuple(
+        zip(rows[::2].tolist(), columns[::2].tolist(), (columns[1::2] - 1).tolist(), strict=True)
+    )

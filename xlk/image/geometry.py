@@ -12,7 +12,8 @@ from xlk.dispatch import apply
 from xlk.errors import naming
 from xlk.image.operands import colour, narrowed
 from xlk.interception import compute, on_host
-from xlk.plans.image.common import BORDERS, choice
+from xlk.options import Border, Interpolation, PointInterpolation, choice
+from xlk.plans.image.common import BORDERS
 from xlk.plans.image.resize import plan_resize
 from xlk.plans.image.sampler import TAPS
 from xlk.plans.image.warp import check_matrix_shape, plan_remap, plan_warp
@@ -30,10 +31,11 @@ def resize(
     *,
     height: int,
     width: int,
-    interpolation: str = "linear",
+    interpolation: Interpolation = "linear",
     out: Out = None,
 ) -> Tensor:
-    """The image scaled to `height` by `width`.
+    """The image, of any number of channels, or each of a batch `(N, H, W, C)`, scaled to `height`
+    by `width`.
 
     `interpolation` is "nearest", "linear", "cubic", "lanczos4" or "area". Only "area" averages
     all the pixels that it shrinks, so the others alias below about half size.
@@ -50,8 +52,8 @@ def warp_affine(
     *,
     height: int | None = None,
     width: int | None = None,
-    interpolation: str = "linear",
-    border: str = "constant",
+    interpolation: PointInterpolation = "linear",
+    border: Border = "constant",
     value: TensorLike = 0,
     inverse: bool = False,
     out: Out = None,
@@ -71,8 +73,8 @@ def warp_perspective(
     *,
     height: int | None = None,
     width: int | None = None,
-    interpolation: str = "linear",
-    border: str = "constant",
+    interpolation: PointInterpolation = "linear",
+    border: Border = "constant",
     value: TensorLike = 0,
     inverse: bool = False,
     out: Out = None,
@@ -87,8 +89,8 @@ def remap(
     map_x: TensorLike,
     map_y: TensorLike,
     *,
-    interpolation: str = "linear",
-    border: str = "constant",
+    interpolation: PointInterpolation = "linear",
+    border: Border = "constant",
     value: TensorLike = 0,
     out: Out = None,
 ) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from xlk.dispatch import apply
 from xlk.errors import named
+from xlk.options import ChannelOrder, YuvFormat, YuvMatrix, YuvRange
 from xlk.plans.image.yuv import decoding, encoding, plan_from_yuv, plan_to_yuv
 from xlk.tensor import Tensor
 from xlk.transfers import Out, TensorLike
@@ -13,11 +14,11 @@ __all__ = ["from_yuv", "to_yuv"]
 
 def from_yuv(
     frame: TensorLike,
-    format: str,
+    format: YuvFormat,
     *,
-    matrix: str,
-    to: str = "bgr",
-    range: str = "limited",
+    matrix: YuvMatrix,
+    to: ChannelOrder = "bgr",
+    range: YuvRange = "limited",
     out: Out = None,
 ) -> Tensor:
     """Decodes "nv12", "i420" or "yuyv" to uint8, or "p010" to full-scale uint16.
@@ -35,11 +36,11 @@ def from_yuv(
 
 def to_yuv(
     img: TensorLike,
-    format: str,
+    format: YuvFormat,
     *,
-    matrix: str,
-    source: str = "bgr",
-    range: str = "limited",
+    matrix: YuvMatrix,
+    source: ChannelOrder = "bgr",
+    range: YuvRange = "limited",
     out: Out = None,
 ) -> Tensor:
     """Encodes an image of any dtype as one array: `(H, W, 2)` for "yuyv", else `(H * 3 / 2, W)`.

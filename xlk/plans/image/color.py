@@ -8,7 +8,8 @@ from xlk import dtypes
 from xlk.codegen import expression as ex
 from xlk.codegen.expression import Expression
 from xlk.dtypes import DType, float32, int32, uint8, uint16
-from xlk.plans.image.common import choice, full_scale, image, output_like
+from xlk.options import choice
+from xlk.plans.image.common import full_scale, image, output_like
 from xlk.plans.image.pixels import (
     ORDERS,
     Pixels,

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from typing import get_args
 
 from xlk import dtypes
 from xlk.codegen.view import View
 from xlk.dtypes import DType
+from xlk.options import Border
 from xlk.plans.plan import Plan
 
 DTYPES = (dtypes.uint8, dtypes.uint16, dtypes.float16, dtypes.float32)
 # `xlk_border_<name>_<type>(i, n)` in kernels/lib/border.cl.j2 is the rule for each.
-BORDERS = ("reflect101", "reflect", "replicate", "wrap", "constant")
+BORDERS = get_args(Border)
 MAX_CHANNELS = 4
 
 
@@ -23,9 +24,13 @@ def image(view: View, what: str = "the image") -> View:
     if view.ndim == 3 and not 1 <= shape[2] <= MAX_CHANNELS:
         hint = ": for channels-first data pass x.transpose(1, 2, 0)" * (shape[0] <= MAX_CHANNELS)
         raise ValueError(f"{what} must end in 1 to {MAX_CHANNELS} channels, not {shape}{hint}")
+    check_dtype(view, what)
+    return view if view.ndim == 3 else view[..., None]
+
+
+def check_dtype(view: View, what: str = "the image") -> None:
     if view.dtype not in DTYPES:
         raise TypeError(f"{what} must be uint8, uint16, float16 or float32, not {view.dtype}")
-    return view if view.ndim == 3 else view[..., None]
 
 
 def output_like(plan: Plan, source: View, height: int, width: int) -> View:
@@ -36,9 +41,3 @@ def output_like(plan: Plan, source: View, height: int, width: int) -> View:
 def full_scale(dtype: DType) -> float:
     """The value of white."""
     return 1.0 if dtypes.is_float(dtype) else float(dtypes.finite_range(dtype)[1])
-
-
-def choice(argument: str, value: object, known: Collection[str]) -> str:
-    if not isinstance(value, str) or value not in known:
-        raise ValueError(f"{argument} must be one of {', '.join(map(repr, known))}, not {value!r}")
-    return value

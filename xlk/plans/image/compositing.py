@@ -8,17 +8,40 @@ from xlk.codegen.ctype import compute_type
 from xlk.codegen.expression import Expression
 from xlk.codegen.view import View
 from xlk.dtypes import float32
-from xlk.plans.image.common import choice, full_scale, image, output_like
-from xlk.plans.image.pixels import ORDERS, Pixels, call, check_channels, dot, formula
+from xlk.layout import ceil_div
+from xlk.options import choice
+from xlk.plans.elementwise import emit_copy
+from xlk.plans.image.common import full_scale, image, output_like
+from xlk.plans.image.drawing import place
+from xlk.plans.image.pixels import (
+    ORDERS,
+    Pixels,
+    call,
+    check_channels,
+    dot,
+    formula,
+    has_wide_vectors,
+    interleaved,
+    narrow,
+)
 from xlk.plans.image.yuv import MATRICES
 from xlk.plans.plan import Plan
 
+_PIXELS_PER_ITEM = 2**13
 _INTEGER_ALPHAS = (dtypes.bool_, dtypes.uint8, dtypes.uint16)
 
 
-def plan_blend(plan: Plan) -> None:
-    first, second, alpha = plan.tensor(0), plan.tensor(1), plan.inputs[2]
-    front, back = image(first, "the foreground"), image(second, "the background")
+def plan_blend(plan: Plan, front_operands: int) -> None:
+    """The operands are alpha, the foreground and the background. One of those may be a colour: a
+    vector, or scalars."""
+    alpha, *layers = plan.inputs
+    parts = layers[:front_operands], layers[front_operands:]
+    pictures = [part[0] for part in parts if part[0].ndim > 1]
+    if not pictures:
+        raise ValueError("the foreground or the background must be an image, (H, W) or (H, W, C)")
+    first, second = pictures[0], pictures[-1]
+    front = image(first, "the foreground" if first is parts[0][0] else "the background")
+    back = image(second, "the background")
     if first.shape != second.shape:
         raise ValueError(f"the foreground is {first.shape}, but the background is {second.shape}")
     _check_dtypes(front, back, "foreground")
@@ -31,39 +54,99 @@ def plan_blend(plan: Plan) -> None:
         raise TypeError(f"alpha must be a float, uint8, uint16 or bool, not {alpha.dtype}")
 
     out = output_like(plan, first, *size)
-    if not alpha.ndim:  # channels are then no different from columns, and need no unpacking
+    if not alpha.ndim and len(pictures) == 2:  # channels then need no unpacking
         size, front, back, out = front.shape, front[..., None], back[..., None], out[..., None]
     pixels = Pixels(plan, size)
     weight = pixels.load(
         alpha[..., 0] if alpha.ndim == 3 else alpha, float32 if is_fraction else None
     )
-    pixels.store_channels(out, _mix(pixels.channels(front), pixels.channels(back), weight))
+    top, bottom = (
+        pixels.channels(view) if part[0].ndim > 1 else _colour(pixels, part, view)
+        for part, view in zip(parts, (front, back), strict=True)
+    )
+    pixels.store_channels(out, _mix(top, bottom, weight))
     pixels.emit_in_place()
 
 
-def plan_over(plan: Plan, premultiplied: bool) -> None:
+def _colour(pixels: Pixels, given: list[View], picture: View) -> list[Expression]:
+    """As a pixel of the picture would hold it."""
+    channels = picture.shape[2]
+    if len(given) == 1 and given[0].ndim:
+        given = [given[0][c] for c in range(given[0].size)]
+    if len(given) not in (1, channels) or any(view.ndim for view in given):
+        raise ValueError(
+            f"a colour must be one number, or one for each of {channels} channels, not {len(given)}"
+        )
+    values = [narrow(pixels.load(view, float32), picture.dtype) for view in given]
+    return values * (channels // len(values))
+
+
+def _layers(plan: Plan, *, of_one_size: bool) -> tuple[View, View]:
     front, back = image(plan.tensor(0), "the overlay"), image(plan.tensor(1), "the background")
     check_channels(plan.tensor(0), 4, "an overlay")
-    size = front.shape[:2]
+    size = (front if of_one_size else back).shape[:2]
     if back.shape not in ((*size, 3), (*size, 4)):
         raise ValueError(
             f"under an overlay of shape {front.shape} the background must be {(*size, 3)} or "
             f"{(*size, 4)}, not {plan.tensor(1).shape}"
+            + "; at=(x, y) places an overlay of any size"
+            * (back.shape[:2] != size)
         )
     _check_dtypes(front, back, "overlay")
+    return front, back
 
-    pixels = Pixels(plan, size)
-    top, bottom = pixels.channels(front), pixels.channels(back)
+
+def _laid_over(
+    top: list[Expression], bottom: list[Expression], premultiplied: bool
+) -> list[Expression]:
     alpha = top[3]
     if premultiplied:
-        result = [_cover(x, y, alpha) for x, y in zip(top, bottom, strict=False)]
-    elif len(bottom) == 3:
-        result = _mix(top[:3], bottom, alpha)
-    else:
-        share = call("overlay_share", alpha, bottom[3], full_scale(back.dtype))
-        result = [*_mix(top[:3], bottom[:3], share), _cover(alpha, bottom[3], alpha)]
-    pixels.store_channels(output_like(plan, back, *size), result)
+        return [_cover(x, y, alpha) for x, y in zip(top, bottom, strict=False)]
+    if len(bottom) == 3:
+        return _mix(top[:3], bottom, alpha)
+    share = call("overlay_share", alpha, bottom[3], full_scale(alpha.dtype))
+    return [*_mix(top[:3], bottom[:3], share), _cover(alpha, bottom[3], alpha)]
+
+
+def plan_over(plan: Plan, premultiplied: bool) -> None:
+    front, back = _layers(plan, of_one_size=True)
+    pixels = Pixels(plan, front.shape[:2])
+    result = _laid_over(pixels.channels(front), pixels.channels(back), premultiplied)
+    pixels.store_channels(output_like(plan, back, *pixels.shape), result)
     pixels.emit_in_place()
+
+
+def plan_over_at(plan: Plan, premultiplied: bool) -> None:
+    """The last two operands are the place. Onto the background itself, it costs the overlay's
+    area."""
+    (front, back), at, target = _layers(plan, of_one_size=False), place(plan, 2), plan.target
+    if any(view.ndim for view in at):
+        raise ValueError("at must be one (x, y)")
+    out = output_like(plan, back, *back.shape[:2])
+    # An overlay that is `out` too has to be copied first, and asking would promise that it need
+    # not.
+    may_ask = bool(plan.outs) and plan.tensor(0).layout is not plan.outs[0].layout
+    if not (may_ask and 1 in plan.work_in_place()) or target.warming:
+        emit_copy(plan, back, out)
+    if not (front.size and out.size):
+        return
+    kernel, channels = plan.kernel(), back.shape[2]
+    samples: list[Expression] = [ex.Arg(i, back.dtype) for i in range(4 + channels)]
+    values = [narrow(x, back.dtype) for x in _laid_over(samples[:4], samples[4:], premultiplied)]
+    skips_clear = has_wide_vectors(target) and dtypes.is_integer(back.dtype) and not premultiplied
+    body = kernel.render(
+        "image/over_at.cl.j2",
+        overlay=kernel.input("overlay", front, fixed=interleaved(target, front)),
+        y=kernel.output("y", out, fixed=interleaved(target, out)),
+        place=[kernel.source(f"at{axis}", view, float32) for axis, view in enumerate(at)],
+        function=kernel.function(*values),
+        leaves=[leaf.index for leaf in ex.arguments(*values)],
+        channels=channels,
+        skips_clear=skips_clear and front.strides[1:] == (4, 1) and channels == 3,
+    )
+    rows, columns, _ = front.shape
+    count = rows if target.schedule == "cpu" else rows * columns
+    kernel.launch_range(body, count, chunk=ceil_div(_PIXELS_PER_ITEM, columns))
 
 
 def plan_chroma_key(plan: Plan, source: str) -> None:

@@ -27,7 +27,7 @@ _GPU_WORKERS = 2**17
 
 
 def emit_box(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
-    """`stencil` has equal weights."""
+    """`stencil` has equal weights. An even number of them reach one less down, or to the right."""
     target, sum_dtype = plan.target, _sum_dtype(stencil, x.dtype)
     if target.general:
         x = dense_rows(plan, x)
@@ -36,10 +36,20 @@ def emit_box(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
         if target.schedule == "cpu" and not dtypes.is_float(x.dtype):
             with writing_rows(plan, y) as rows:
                 _run_sums(plan, stencil, x, rows, dtype)
-        elif max(stencil.ry, stencil.rx) <= _MAX_TILED_RADIUS and fits_tiles(target, stencil, x):
+        elif _suits_tiles(stencil) and fits_tiles(target, stencil, x):
             emit_tiles(plan, stencil, x, y)
         else:
             _sweep_both_ways(plan, stencil, x, y, plan.scratch(x.shape, dtype))
+
+
+def _size(stencil: Stencil) -> tuple[int, int]:
+    assert isinstance(stencil.down, tuple)
+    assert isinstance(stencil.across, tuple)
+    return len(stencil.down), len(stencil.across)
+
+
+def _suits_tiles(stencil: Stencil) -> bool:
+    return all(n % 2 and n // 2 <= _MAX_TILED_RADIUS for n in _size(stencil))
 
 
 def _sweep_both_ways(plan: Plan, stencil: Stencil, x: View, y: View, sums: View) -> None:
@@ -61,8 +71,8 @@ def _sum_dtype(stencil: Stencil, dtype: DType) -> DType:
 
 def _kernel(plan: Plan, stencil: Stencil, **sizes: int) -> KernelBuilder:
     kernel = plan.kernel()
-    for name, value in {"ry": stencil.ry, "rx": stencil.rx, **sizes}.items():
-        kernel.size(name, value)
+    tall, wide = _size(stencil)
+    kernel.sizes(ry=stencil.ry, rx=stencil.rx, tall=tall, wide=wide, **sizes)
     return kernel
 
 
@@ -93,7 +103,7 @@ def _run_sums(plan: Plan, stencil: Stencil, x: View, y: View, dtype: DType) -> N
 
 def _sweep(plan: Plan, stencil: Stencil, image: View, x: View, y: View, *, across: bool) -> None:
     (length, lines, channels), on_cpu = x.shape, plan.target.schedule == "cpu"
-    size, dtype = 2 * (stencil.rx if across else stencil.ry) + 1, (x if across else y).dtype
+    size, dtype = _size(stencil)[across], (x if across else y).dtype
     lanes = 1 if not on_cpu else ceil_div(4, channels) if across else _SWEEP_LANES
     blocks, groups = ceil_div(length, size), ceil_div(lines, lanes)
     tasks = blocks * groups

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -26,7 +27,7 @@ from xlk.plans.image.stencil import (
 from xlk.plans.plan import Plan
 
 _PARTS = 8  # vectors in flight on a CPU: enough to hide the latency of a multiply-add
-_STRIP = 256  # elements of a row in a CPU's item, and so the most that one reads too many
+STRIP = 256  # elements of a row in a CPU's item, and so the most that one reads too many
 _TABLE_WORDS = 224  # as many as fit in a kernel's arguments
 
 
@@ -37,7 +38,7 @@ def emit_passes(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
 
 
 def _sum(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
-    padded = _padded(plan, stencil, x, 1)
+    padded = padded_planes(plan, replace(stencil, in_shorts=False), x, 1)
     if stencil.dense is not None:
         _pass(plan, stencil, x, padded, y, weights=stencil.dense)
         return
@@ -50,21 +51,21 @@ def _sum(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
 
 def _extremum(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
     """Each plane holds the extrema of runs of a power of two pixels, made from the plane before.
-    Two runs cover any row of the window, so the cost follows its height and not its area."""
+    Two runs cover any span of the window, so the cost follows its height and not its area."""
     channels, span = x.shape[2], x.shape[1] + 2 * stencil.rx
-    covers = [1 << (2 * reach + 1).bit_length() - 1 for reach in stencil.reaches]
+    covers = [1 << (last - first + 1).bit_length() - 1 for _, first, last in stencil.spans]
     lengths = sorted({1, *covers})
 
-    def run(length: int, start: int, stop: int) -> list[int]:
+    def run(length: int, start: int, stop: int, dy: int = 0) -> list[int]:
         pixels = start, stop - length, length
-        return [lengths.index(length), *(n * channels for n in pixels)]
+        return [lengths.index(length), *(n * channels for n in pixels), dy]
 
     runs = [run(shorter, 0, longer) for shorter, longer in pairwise(lengths)]
-    for length, reach in zip(covers, stencil.reaches, strict=True):
-        runs.append(run(length, stencil.rx - reach, stencil.rx + reach + 1))
+    for length, (dy, first, last) in zip(covers, stencil.spans, strict=True):
+        runs.append(run(length, stencil.rx + first, stencil.rx + last + 1, dy))
     words = _table(plan, [word for entry in runs for word in entry], dtypes.int32)
-    table = words.restride((len(runs), 4), (4, 1))
-    planes = _padded(plan, stencil, x, len(lengths))
+    table = words.restride((len(runs), 5), (5, 1))
+    planes = padded_planes(plan, stencil, x, len(lengths))
     for plane, length in enumerate(lengths[1:], 1):
         longer = planes[plane, :, : (span - length + 1) * channels]
         _pass(plan, stencil, x, planes, longer, runs=table[plane - 1 : plane])
@@ -73,10 +74,10 @@ def _extremum(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
 
 def _planes(plan: Plan, planes: int, height: int, count: int, dtype: DType) -> View:
     """What filter_taps reads. An odd multiple of 16 elements keeps rows in different cache sets."""
-    return plan.scratch((planes, height + 1, round_up(count, 32) + _STRIP + 16), dtype)
+    return plan.scratch((planes, height + 1, round_up(count, 32) + STRIP + 16), dtype)
 
 
-def _padded(plan: Plan, stencil: Stencil, x: View, planes: int) -> View:
+def padded_planes(plan: Plan, stencil: Stencil, x: View, planes: int) -> View:
     """Planes for filter_taps, with the image in the first."""
     height, width, channels = x.shape
     span = width + 2 * stencil.rx
@@ -100,7 +101,7 @@ def _pass(plan: Plan, stencil: Stencil, image: View, x: View, y: View, **taps: V
     """One launch of filter_taps, with either `weights` or `runs`."""
     ((name, table),), (rows, count) = taps.items(), y.shape
     kernel, on_cpu = plan.kernel("filter_taps"), plan.target.schedule == "cpu"
-    sizes = {"rows": rows, "count": count, "ry": table.shape[0] // 2, "channels": image.shape[2]}
+    sizes = {"rows": rows, "count": count, "tall": table.shape[0], "channels": image.shape[2]}
     for size, value in sizes.items():
         kernel.size(size, value)
     vector = compute_type(x.dtype, plan.target.lanes(x.dtype) if on_cpu else 1)
@@ -113,14 +114,14 @@ def _pass(plan: Plan, stencil: Stencil, image: View, x: View, y: View, **taps: V
         rounds=stencil.in_256ths and kernel.size("rounds", rounds_each_pass(plan.target, stencil)),
         t=vector,
         parts=_PARTS if on_cpu else 1,
-        strip=_STRIP,
+        strip=STRIP,
         pick=stencil.fold,
         identity=vector.literal(identity(stencil.fold, x.dtype)),
         finish=finisher(x.dtype, y.dtype),
         **hooks,
         **bordered(kernel, stencil.border, *image.shape[:2]),
     )
-    kernel.launch_each(body, rows * (ceil_div(count, _STRIP) if on_cpu else count))
+    kernel.launch_each(body, rows * (ceil_div(count, STRIP) if on_cpu else count))
 
 
 def _as_tensor(plan: Plan, weights: FilterTaps) -> View:
@@ -135,7 +136,7 @@ def _table(plan: Plan, words: Sequence[int], dtype: DType) -> View:
     for start in range(0, len(words), _TABLE_WORDS):
         kernel, part = plan.kernel("filter_table"), words[start : start + _TABLE_WORDS]
         kernel.size("count", len(part))
-        data = b"".join(word.to_bytes(4, "little") for word in part)
+        data = b"".join((word % 2**32).to_bytes(4, "little") for word in part)
         sizes = [
             kernel.size(f"pair{n}", int.from_bytes(data[8 * n : 8 * n + 8], "little", signed=True))
             for n in range(_TABLE_WORDS // 2)

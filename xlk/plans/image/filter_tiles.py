@@ -9,6 +9,7 @@ from xlk.codegen.ctype import compute_type
 from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.layout import ceil_div, round_up
+from xlk.plans.image.networks import medians
 from xlk.plans.image.stencil import (
     FilterTaps,
     Stencil,
@@ -17,6 +18,7 @@ from xlk.plans.image.stencil import (
     constants,
     finisher,
     float_bits,
+    rectangle,
 )
 from xlk.plans.plan import Plan
 from xlk.target import Target
@@ -60,7 +62,8 @@ def emit_tiles(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
         "rx": stencil.rx,
         "separable": stencil.separable,
         "taps": _taps(stencil),
-        "pick": stencil.fold,
+        "pick": "maximum" if stencil.fold == "median" else stencil.fold,
+        "medians": medians if stencil.fold == "median" else None,
         "cell": compute_type(working),
         "finish": finisher(working, y.dtype),
     }
@@ -78,8 +81,11 @@ def _taps(stencil: Stencil) -> list[tuple[int, int]]:
     rows, rx = range(2 * stencil.ry + 1), stencil.rx
     if stencil.separable:
         return [(row, 0) for row in rows]
-    reaches = stencil.reaches or [rx for _ in rows]
-    return [(row, k) for k in range(2 * rx + 1) for row in rows if abs(k - rx) <= reaches[row]]
+    spans = stencil.spans or rectangle(stencil.ry, rx)
+    taps = [
+        (dy + stencil.ry, dx + rx) for dy, first, last in spans for dx in range(first, last + 1)
+    ]
+    return sorted(taps, key=lambda tap: tap[::-1])
 
 
 def _float_weights(kernel: KernelBuilder, stencil: Stencil) -> dict[str, Any]:
@@ -93,7 +99,10 @@ def _float_weights(kernel: KernelBuilder, stencil: Stencil) -> dict[str, Any]:
             values = {f"{axis}{k}": hook.load(*index) for k, index in enumerate(indices)}
             declared.update(values)
             return list(values)
-        names = [f"{axis}{min(k, len(weights) - 1 - k)}" for k in range(len(weights))]
+        if stencil.in_shorts:
+            return [compute_type(dtypes.int16).literal(weight) for weight in weights]
+        last, is_mirrored = len(weights) - 1, weights == weights[::-1]
+        names = [f"{axis}{min(k, last - k) if is_mirrored else k}" for k in range(len(weights))]
         for name, weight in zip(names, weights, strict=True):
             declared[name] = f"as_float((uint){kernel.size(f'{name}_bits', float_bits(weight))})"
         return names
@@ -133,7 +142,7 @@ def _launch_cpu(
         cell = parameters["cell"] = cell.signed
     if cell.dtype == dtypes.uint8:  # two to a lane: see kernels/lib/bytes
         vector = compute_type(dtypes.uint16, target.lanes(dtypes.uint16))
-        step, parameters["pick"] = 2 * vector.width, f"{stencil.fold}_bytes"
+        step, parameters["pick"] = 2 * vector.width, f"{parameters['pick']}_bytes"
     else:
         vector = cell.vector(target.lanes(cell.dtype))
         step = vector.width

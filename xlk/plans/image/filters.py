@@ -13,11 +13,11 @@ from xlk.plans.image.common import image, output_like
 from xlk.plans.image.filter_box import emit_box
 from xlk.plans.image.filter_passes import emit_passes
 from xlk.plans.image.filter_tiles import MAX_RADIUS, emit_tiles, fits_tiles
-from xlk.plans.image.stencil import Border, Stencil, identity
+from xlk.plans.image.stencil import Border, Span, Stencil, identity, rectangle
 from xlk.plans.plan import Plan
 
 MAX_SIZE = 32767
-SHAPES = ("rect", "ellipse")
+MAX_ITERATIONS = 2**14
 # OpenCV's Gaussians for a sigma of 0, in 256ths, up to the middle.
 _SMALL_GAUSSIANS = {
     1: (256,),
@@ -39,7 +39,7 @@ def plan_gaussian(plan: Plan, sigmas: tuple[float, float], size: Shape | None, b
     down, across = (_gaussian(n, sigma, x.dtype) for n, sigma in zip(size, sigmas, strict=True))
     edge, is_bytes = _border(plan, border, 1), x.dtype == dtypes.uint8
     stencil = Stencil("sum", size[0] // 2, size[1] // 2, edge, across, down, in_256ths=is_bytes)
-    _emit(plan, stencil, x, y)
+    emit_stencil(plan, stencil, x, y)
 
 
 def plan_box(plan: Plan, size: Shape, border: str) -> None:
@@ -53,7 +53,7 @@ def plan_separable(plan: Plan, border: str) -> None:
     x, y = _images(plan)
     across, down = _line(plan.tensor(1), "kernel_x"), _line(plan.tensor(2), "kernel_y")
     edge = _border(plan, border, 3)
-    _emit(plan, Stencil("sum", down.size // 2, across.size // 2, edge, across, down), x, y)
+    emit_stencil(plan, Stencil("sum", down.size // 2, across.size // 2, edge, across, down), x, y)
 
 
 def plan_dense(plan: Plan, border: str) -> None:
@@ -61,51 +61,68 @@ def plan_dense(plan: Plan, border: str) -> None:
     if weights.ndim != 2:
         raise ValueError(f"the kernel must be (height, width), not {weights.shape}")
     ry, rx = (check_size("the kernel's size", n, weights.shape) // 2 for n in weights.shape)
-    _emit(plan, Stencil("sum", ry, rx, _border(plan, border, 2), dense=weights), x, y)
+    emit_stencil(plan, Stencil("sum", ry, rx, _border(plan, border, 2), dense=weights), x, y)
 
 
 def plan_morphology(
-    plan: Plan, fold: Literal["minimum", "maximum"], size: Shape, shape: str, iterations: int
+    plan: Plan,
+    fold: Literal["minimum", "maximum"],
+    size: Shape,
+    shape: str | tuple[Span, ...],
+    iterations: int,
 ) -> None:
-    x, y = _images(plan)
+    """`shape` is a name, or the spans of a structuring element."""
+    given = plan.tensor(0)
+    is_mask = given.dtype == dtypes.bool_
+    x = image(given.as_bits() if is_mask else given)
+    y = plan.output(given.shape, given.dtype)
+    y = image(y.as_bits() if is_mask else y)
     if not x.size:
         return
-    border = Border("constant", (identity(fold, x.dtype),) * x.shape[2])
+    border = Border("constant", (identity(fold, given.dtype),) * x.shape[2])
 
-    def window(reaches: list[int]) -> Stencil:
-        return Stencil(fold, len(reaches) // 2, max(reaches), border, reaches=tuple(reaches))
+    def window(spans: tuple[Span, ...]) -> Stencil:
+        ry, rx = max(abs(dy) for dy, _, _ in spans), max(max(-a, b) for _, a, b in spans)
+        return Stencil(fold, ry, rx, border, spans=spans)
 
     (height, width, _), (ry, rx) = x.shape, (n // 2 for n in size)
     if plan.target.warming:  # the smallest window that takes every kind of pass
-        stencils = [window([1, 1, 1])]
+        stencils = [window(rectangle(1, 1))]
     elif plan.target.general and (shape == "rect" or not iterations):
-        ry, rx = min(ry * iterations, height), min(rx * iterations, width)
-        stencils = [window([rx] * (2 * ry + 1))]
+        stencils = [window(rectangle(min(ry * iterations, height), min(rx * iterations, width)))]
     elif shape == "rect" or not iterations:
         # Rectangles add up, so a large one is several that fit in tiles. Beyond the image, more
         # would change nothing.
         step = MAX_RADIUS
-        while step > 1 and not fits_tiles(plan.target, window([step] * (2 * step + 1)), x):
+        while step > 1 and not fits_tiles(plan.target, window(rectangle(step, step)), x):
             step //= 2
         ry = min(ry * iterations, round_up(height, step))
         rx = min(rx * iterations, round_up(width, step))
         starts = range(0, max(ry, rx, 1), step)
         radii = [[max(0, min(radius - start, step)) for radius in (ry, rx)] for start in starts]
-        stencils = [window([across] * (2 * down + 1)) for down, across in radii]
-    else:
-        reaches = _ellipse(ry, rx)
-        if max(ry, rx) > MAX_RADIUS:  # smaller ones are compiled, and must suit any image
-            spare = max(0, ry - max(height, MAX_RADIUS + 1))
-            reaches = reaches[spare : len(reaches) - spare]
-            reaches = [min(reach, max(width, MAX_RADIUS + 1)) for reach in reaches]
+        stencils = [window(rectangle(*each)) for each in radii]
+    elif isinstance(shape, str):
+        reaches = _ellipse(ry, rx) if shape == "ellipse" else [*[0] * ry, rx, *[0] * ry]
+        # Small windows are compiled, and must suit any image.
+        tallest, widest = (max(extent, MAX_RADIUS + 1) for extent in (height, width))
+        rows = ((dy, min(reach, widest)) for dy, reach in enumerate(reaches, -ry))
+        spans = tuple((dy, -reach, reach) for dy, reach in rows if abs(dy) <= tallest)
         # By then each pixel has met every other that it ever will.
-        stencils = [window(reaches)] * min(iterations, height + width)
+        stencils = [window(spans)] * _passes(min(iterations, height + width))
+    else:
+        stencils = [window(shape)] * _passes(iterations)
 
     between = [plan.scratch(x.shape, x.dtype) for _ in stencils[1:3]]
     for number, stencil in enumerate(stencils, 1):
         result = y if number == len(stencils) else between[(number - 1) % 2]
-        _emit(plan, stencil, x, result)
+        emit_stencil(plan, stencil, x, result)
         x = result
+
+
+def _passes(iterations: int) -> int:
+    if iterations > MAX_ITERATIONS:
+        raise ValueError(f"only a rectangle may have more than {MAX_ITERATIONS} iterations")
+    return iterations
 
 
 def check_size(name: str, size: int, given: object) -> int:
@@ -114,7 +131,7 @@ def check_size(name: str, size: int, given: object) -> int:
     return size
 
 
-def _emit(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
+def emit_stencil(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
     if x.size:
         (emit_tiles if fits_tiles(plan.target, stencil, x) else emit_passes)(plan, stencil, x, y)
 

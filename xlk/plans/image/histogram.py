@@ -32,6 +32,11 @@ def plan_histogram(plan: Plan, bins: int) -> None:
         emit_constant(plan, 0, out)
         return
     warm_constant(plan, 0, out)
+    emit_histogram(plan, picture, out)
+
+
+def emit_histogram(plan: Plan, picture: View, out: View) -> None:
+    channels, bins = out.shape
     if picture.strides[0] and abs(picture.strides[0]) < abs(picture.strides[1]):
         picture = picture.permute((1, 0, 2))
     total = picture.size // channels

@@ -12,7 +12,7 @@ from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.layout import ceil_div, round_up
 from xlk.plans.elementwise import emit_copy
-from xlk.plans.image.common import image, output_like
+from xlk.plans.image.common import MAX_CHANNELS, check_dtype
 from xlk.plans.image.sampler import (
     MAX_EXTENT,
     Sampler,
@@ -87,11 +87,26 @@ class _Axis:
 
 
 def plan_resize(plan: Plan, height: int, width: int, interpolation: str) -> None:
-    source = image(plan.tensor(0))
-    check_extents(source, height, width)
-    result = output_like(plan, plan.tensor(0), height, width)
-    if not result.size:
-        return
+    """Each image of a batch, and each four of its channels, is resized by itself."""
+    given = plan.tensor(0)
+    if given.ndim not in (2, 3, 4):
+        shapes = "(H, W), (H, W, C) or (N, H, W, C)"
+        raise ValueError(f"the image must be {shapes}, not {given.shape}")
+    check_dtype(given)
+    batch = given.shape[: given.ndim == 4]
+    check_extents(given.shape[len(batch) :], height, width)
+    out = plan.output((*batch, height, width, *given.shape[len(batch) + 2 :]), given.dtype)
+    sources, results = (
+        x[None, ..., None] if x.ndim == 2 else x[(None,) * (4 - x.ndim)] for x in (given, out)
+    )
+    for number in range(sources.shape[0] if out.size else 0):
+        for first in range(0, sources.shape[3], MAX_CHANNELS):
+            part = number, ..., slice(first, first + MAX_CHANNELS)
+            emit_resize(plan, sources[part], results[part], interpolation)
+
+
+def emit_resize(plan: Plan, source: View, result: View, interpolation: str) -> None:
+    height, width, _ = result.shape
     is_same = source.shape == result.shape
     if plan.target.general and is_same and not plan.target.warming:
         emit_copy(plan, source, result)

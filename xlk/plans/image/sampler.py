@@ -12,7 +12,7 @@ from xlk.codegen.ctype import CType
 from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
-from xlk.layout import ceil_div
+from xlk.layout import Shape, ceil_div
 from xlk.plans.elementwise import emit_copy
 from xlk.plans.plan import Plan
 from xlk.target import Target
@@ -106,12 +106,12 @@ def dense_axes(image: View) -> tuple[int, ...]:
     return (1, 2) if image.strides[2] == 1 else (1,)
 
 
-def check_extents(source: View, height: int, width: int) -> None:
-    if max(*source.shape[:2], height, width) > MAX_EXTENT:
-        sizes = f"{source.shape[:2]} and {(height, width)}"
+def check_extents(source: Shape, height: int, width: int) -> None:
+    if max(*source[:2], height, width) > MAX_EXTENT:
+        sizes = f"{source[:2]} and {(height, width)}"
         raise ValueError(f"heights and widths must be at most {MAX_EXTENT}, not {sizes}")
-    if height and width and not source.size:
-        raise ValueError(f"an empty {source.shape[:2]} image has no pixels to sample")
+    if height and width and 0 in source[:2]:
+        raise ValueError(f"an empty {source[:2]} image has no pixels to sample")
 
 
 def pixel_group(target: Target) -> tuple[int, int]:

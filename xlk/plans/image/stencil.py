@@ -14,14 +14,15 @@ from xlk.codegen import ctype
 from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.dtypes import DType
-from xlk.layout import Shape
 from xlk.plans.elementwise import emit_copy
 from xlk.plans.image.common import BORDERS
 from xlk.plans.image.sampler import joined
 from xlk.plans.plan import Plan
 
-# A tensor, or numbers that the planner made, which mirror each other about the middle.
+# A tensor, or numbers that the planner made.
 FilterTaps: TypeAlias = View | tuple[float, ...]
+# A stretch of a window: its row, and its first and last column, all counted from the pixel.
+Span: TypeAlias = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
@@ -34,26 +35,35 @@ class Border:
 class Stencil:
     """What to do with the neighbours within `ry` rows and `rx` columns of each pixel.
 
-    A sum has weights `across` and `down`, or else `dense` ones. An extremum has `reaches`: how far
-    each row of its window extends to either side.
+    A sum has weights `across` and `down`, or else `dense` ones. An extremum or a median has the
+    `spans` that make up its window.
     """
 
-    fold: Literal["sum", "minimum", "maximum"]
+    fold: Literal["sum", "minimum", "maximum", "median"]
     ry: int
     rx: int
     border: Border
     across: FilterTaps = ()
     down: FilterTaps = ()
     dense: View | None = None
-    reaches: Shape = ()
+    spans: tuple[Span, ...] = ()
     in_256ths: bool = False  # the weights are whole 256ths, which add up to one along each axis
+    in_shorts: bool = False  # the weights are whole, and int16 holds every sum
 
     @property
     def separable(self) -> bool:
-        return self.dense is None and all(reach == self.rx for reach in self.reaches)
+        if self.fold in ("sum", "median"):
+            return self.fold == "sum" and self.dense is None
+        return self.spans == rectangle(self.ry, self.rx)
 
     def working_dtype(self, dtype: DType) -> DType:
-        return dtypes.float32 if self.fold == "sum" else dtypes.compute_dtype(dtype)
+        if self.fold != "sum":
+            return dtypes.compute_dtype(dtype)
+        return dtypes.int16 if self.in_shorts else dtypes.float32
+
+
+def rectangle(ry: int, rx: int) -> tuple[Span, ...]:
+    return tuple((dy, -rx, rx) for dy in range(-ry, ry + 1))
 
 
 def identity(fold: str, dtype: DType) -> float:

@@ -35,22 +35,26 @@ def plan_lut(plan: Plan) -> None:
     channels, dtype = picture.shape[2], picture.dtype
     if given.shape[1:] not in ((), (1,), (channels,)) or not given.ndim:
         raise ValueError(f"the table must be (N,) or (N, {channels}), not {given.shape}")
-    length, columns = given.shape[0], 1 if given.ndim == 1 else given.shape[1]
-    direct = dtypes.is_integer(dtype)
+    length, direct = given.shape[0], dtypes.is_integer(dtype)
     if direct and length != (levels := 256**dtype.itemsize):
         raise ValueError(f"a {dtype} image needs a table of {levels} entries, not {given.shape}")
     if not 2 <= length <= _MAX_ENTRIES:
         raise ValueError(f"the table must have 2 to {_MAX_ENTRIES} entries, not {given.shape}")
     out = output_like(plan, plan.tensor(0), *picture.shape[:2])
-    if not out.size:
-        return
-    dense = _dense(plan, given, dtype if direct else float32)
+    if out.size:
+        emit_lut(plan, picture, given, out, None if direct else plan.inputs[2])
+
+
+def emit_lut(plan: Plan, picture: View, given: View, out: View, length: View | None = None) -> None:
+    """`length` is that of the table, as a host scalar, for an image of floats."""
+    direct, columns = length is None, 1 if given.ndim == 1 else given.shape[1]
+    dense = _dense(plan, given, picture.dtype if direct else float32)
     if direct and columns == 1 and _launch_rows(plan, picture, dense, out):
         return
 
     pixels = Pixels(plan, picture.shape[:2])
     table = pixels.table(dense)
-    size = None if direct else pixels.load(plan.inputs[2], int32)
+    size = None if length is None else pixels.load(length, int32)
     result: list[Expression] = []
     for channel, x in enumerate(pixels.channels(picture)):
         if size is None:

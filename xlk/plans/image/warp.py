@@ -49,7 +49,7 @@ def plan_warp(
     height, width = (
         have if want is None else want for have, want in zip(source.shape[:2], size, strict=True)
     )
-    check_extents(source, height, width)
+    check_extents(source.shape, height, width)
     fill = _fill(plan.inputs[1 : 1 + values], source)
     matrix = _emit_matrix(plan, kind, plan.inputs[1 + values :], inverse)
     result = output_like(plan, plan.tensor(0), height, width)
@@ -67,7 +67,7 @@ def plan_remap(plan: Plan, interpolation: str, border: str) -> None:
         raise ValueError(
             f"the maps must have one shape (H, W), not {map_x.shape} and {map_y.shape}"
         )
-    check_extents(source, *map_x.shape)
+    check_extents(source.shape, *map_x.shape)
     fill = _fill(plan.inputs[3:], source)
     result = output_like(plan, plan.tensor(0), *map_x.shape)
 

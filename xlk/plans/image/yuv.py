@@ -14,7 +14,8 @@ from xlk.codegen.expression import Expression
 from xlk.codegen.view import View
 from xlk.dtypes import float32, int16, int32, uint8, uint16
 from xlk.layout import Shape
-from xlk.plans.image.common import choice, full_scale, image
+from xlk.options import choice
+from xlk.plans.image.common import full_scale, image
 from xlk.plans.image.pixels import (
     ORDERS,
     Pixels,
