@@ -72,7 +72,7 @@ def test_what_is_no_file(tmp_path):
         ("y = Standardize(x)", "ai.onnx.Standardize"),
         ('y = Conv <activation = "Relu"> (x, x)', "attributes that ONNX does not"),
         ("y = Cast <to = 8> (x)", "the dtype string"),
-        ("a = NonZero(x) y = Reshape(x, a)", "NonZero"),
+        ("a = Det(x) y = Reshape(x, a)", "Det"),
         ("a = Erf(x) n = Cast <to = 7> (a) y = Reshape(x, n)", "computed data.*Reshape.*Erf"),
         ('y = LeakyRelu <alpha = "low"> (x)', "attribute 'alpha' has the wrong type"),
         ("y = Transpose <perm = [0.0]> (x)", "attribute 'perm' has the wrong type"),
@@ -93,14 +93,14 @@ def test_each_attribute_of_the_table_has_a_type_that_can_be_checked():
 def test_every_unsupported_op_is_listed_once_with_a_node():
     body = """
         [first] a = Det(x)  [second] b = Det(a)  [theirs] c = com.microsoft.Mystery(b)
-        y = If(go) <then_branch = t () => (float[] r) { [inner] r = NonZero(c) },
+        y = If(go) <then_branch = t () => (float[] r) { [inner] r = Bernoulli(c) },
                     else_branch = e () => (float[] s) { s = Relu(c) }>
     """
     with pytest.raises(xlk.ModelError) as caught:
         load(proto("float[3] x, bool go", body))
     assert str(caught.value).splitlines()[1:] == [
+        "  Bernoulli, in the Bernoulli node 'inner'",
         "  Det, in the Det node 'first'",
-        "  NonZero, in the NonZero node 'inner'",
         "  com.microsoft.Mystery, in the com.microsoft.Mystery node 'theirs'",
     ]
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from xlk import dtypes
 from xlk.errors import ModelError
+from xlk.models import stages
 from xlk.models.constants import Constant, as_tensor, check_foldable
 from xlk.models.deciding import host_values
 from xlk.models.graph import Graph, Node, branches, describe, with_branches
@@ -35,6 +36,7 @@ class PlacedGraph:
         self.device = device
         self._constants: dict[int, Constant] = {}  # branches may share an array
         self._graph = self._placed(graph)
+        self.head, self.tail = stages.split(self._graph)
 
     def _placed(self, graph: Graph) -> Graph:
         constants: dict[str, Any] = {
@@ -54,14 +56,22 @@ class PlacedGraph:
         return restored(self._graph)
 
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
-        results = self._evaluate(self._graph, inputs, ())
+        """The results of the head."""
+        results = self._evaluate(self.head, inputs, ())
         for constant in self._constants.values():
             constant.release()
         return results
 
-    def _evaluate(self, graph: Graph, inputs: Sequence[Value], wanted: Sequence[int]) -> list[Any]:
-        """`wanted` numbers the outputs that are needed on the host."""
-        on_host = host_values(graph, wanted)
+    def finish(self, results: Sequence[Value]) -> list[Value]:
+        """The results of the whole graph, from those of the head."""
+        return list(results) if self.tail is None else self._evaluate(self.tail, results, None)
+
+    def _evaluate(
+        self, graph: Graph, inputs: Sequence[Value], wanted: Sequence[int] | None
+    ) -> list[Any]:
+        """`wanted` numbers the outputs that are needed on the host. In the tail it is None: what
+        the host needs is read from the device."""
+        on_host = {} if wanted is None else host_values(graph, wanted)
         values: dict[str, Any] = {"": None, **graph.constants}
         values.update(zip((port.name for port in graph.inputs), inputs, strict=True))
         for node in graph.nodes:
@@ -69,8 +79,8 @@ class PlacedGraph:
             needed = [i for i, name in enumerate(node.outputs) if name in on_host]
             if node.op == "If":
                 with blaming(node):
-                    branch = branches(node)[0 if operands[0].host().item() else 1]
-                results = self._evaluate(branch, operands[1:], needed)
+                    branch = branches(node)[0 if _on_host(operands[0]).item() else 1]
+                results = self._evaluate(branch, operands[1:], None if wanted is None else needed)
             else:
                 results = self._apply(node, operands, must_fold=bool(needed))
             values.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])
@@ -91,6 +101,10 @@ class PlacedGraph:
         return [Constant(x, self.device) if isinstance(x, np.ndarray) else x for x in results]
 
 
+def _on_host(x: Value) -> HostArray:
+    return x.host() if isinstance(x, Constant) else x.numpy()
+
+
 def _as_given(pairs: Sequence[tuple[Any, str]], is_pointwise: bool) -> list[Any]:
     """The operands in the forms that their roles ask for."""
     rank = max((x.ndim for x, _ in pairs if isinstance(x, Tensor)), default=-1)
@@ -99,7 +113,7 @@ def _as_given(pairs: Sequence[tuple[Any, str]], is_pointwise: bool) -> list[Any]
         if x is None or role in ("packs", "measures"):
             return x
         if role == "host":
-            return x.host()
+            return _on_host(x)
         # A float64 scalar would be weak, and so would not give the result its dtype.
         is_number = isinstance(x, Constant) and x.size == 1 and x.dtype != dtypes.float64
         if is_pointwise and is_number and x.ndim <= rank:

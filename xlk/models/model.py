@@ -19,10 +19,10 @@ from xlk.models import stored
 from xlk.models.constants import Constant, as_tensor
 from xlk.models.deciding import host_values
 from xlk.models.evaluation import PlacedGraph, Value
-from xlk.models.graph import Graph, Port
+from xlk.models.graph import Graph, Port, describe
 from xlk.runtime.background import in_background
 from xlk.runtime.device import Device
-from xlk.runtime.general_plans import is_warming
+from xlk.runtime.general_plans import is_warming, warming
 from xlk.runtime.pool import Storage
 from xlk.runtime.selection import get_device
 from xlk.tensor import Tensor
@@ -41,8 +41,8 @@ class Model:
 
     def __init__(self, graph: Graph, device: Device) -> None:
         self._inputs, self._outputs, self._device = graph.inputs, graph.outputs, device
-        self._deciding = host_values(graph)
         self._graph = PlacedGraph(graph, device)
+        self._deciding = host_values(self._graph.head)
         self._plans: dict[Hashable, Any] = {}
         self._lock, self._is_warmed = threading.Lock(), False
 
@@ -72,22 +72,37 @@ class Model:
         return {port.name: x for port, x in zip(self._outputs, results, strict=True)}
 
     def warmup(self, /, *inputs: TensorLike, **named: TensorLike) -> None:
-        """Plans and compiles for inputs like these, without running the model."""
-        plan, values = self._plan(inputs, named)
-        plan.warmup(*self._uploaded(values))
+        """Plans and compiles for inputs like these, without running the model. One whose shapes
+        depend on the data is run, since only that shows what it needs."""
+        self._warm(*self._plan(inputs, named))
 
     def warmup_async(self, /, *inputs: TensorLike, **named: TensorLike) -> Future[None]:
         """`warmup` on another thread, in such a way that this one can go on running frames."""
         plan, values = self._plan(inputs, named)
-        return in_background(lambda: plan.warmup(*self._uploaded(values)))
+        return in_background(lambda: self._warm(plan, values))
 
     def explain(self, /, *inputs: TensorLike, **named: TensorLike) -> str:
         """The kernels that a call with these inputs launches, and the ops that each fuses."""
         plan, values = self._plan(inputs, named)
         return str(plan.explain(*self._uploaded(values)))
 
+    def _warm(self, plan: Any, values: Sequence[Tensor | HostArray]) -> None:
+        plan.warmup(*(tensors := self._uploaded(values)))
+        if self._graph.tail is not None:
+            results = plan(*tensors)
+            with warming():  # other data will bring other counts
+                self._finish(results)
+
+    def _finish(self, results: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return results if self._graph.tail is None else _apart(self._graph.finish(results), ())
+
     def _results(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> tuple[Tensor, ...]:
         """A model writes to no input, so a large array is read where it lies."""
+        if self._graph.tail is not None:
+            transfers.refuse_in_a_trace(
+                f"the shape of the result of the {describe(self._graph.tail.nodes[0])} depends on "
+                "the data, so this model cannot be called inside a jitted function"
+            )
         plan, values = self._plan(inputs, named)
         lent = [self._borrowed(x) for x in values]
         tensors = self._uploaded([x if y is None else y for x, y in zip(values, lent, strict=True)])
@@ -96,7 +111,7 @@ class Model:
         finally:
             if any(x is not None for x in lent):
                 self._device._queue.finish()
-        return results
+        return self._finish(results)
 
     def _borrowed(self, x: Tensor | HostArray) -> Tensor | None:
         if type(x) is np.ndarray and x.flags.c_contiguous and sharing.is_worth_borrowing(x):

@@ -27,6 +27,7 @@ _NOW_OPERANDS = {
     "Slice": (10, ("starts", "ends", "axes")),
     "Split": (13, ("split",)),
     "Squeeze": (13, ("axes",)),
+    "TopK": (10, ("k",)),
     "Unsqueeze": (13, ("axes",)),
     **{f"Reduce{name}": (18, ("axes",)) for name in _REDUCTIONS},
 }

@@ -122,11 +122,12 @@ class _ProfiledGraph(PlacedGraph):
 
 
 def _timed_layers(graph: Graph, device: Device, inputs: Mapping[str, HostArray]) -> list[_Layer]:
-    profiled, on_host = _ProfiledGraph(graph, device), host_values(graph)
+    profiled = _ProfiledGraph(graph, device)
+    on_host = host_values(profiled.head)
     values = [
         Constant(x, device) if name in on_host else transfers.as_tensor(x, device)
         for name, x in inputs.items()
     ]
     for _ in range(_FEWEST_RUNS):
-        profiled(values)
+        profiled.finish(profiled(values))
     return list(profiled.layers.values())

@@ -14,6 +14,7 @@ from xlk.models.ops import (
     recurrent,
     reductions,
     resize,
+    selection,
     shapes,
     spatial,
     transposed,

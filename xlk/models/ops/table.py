@@ -40,6 +40,7 @@ class Op:
     folds: bool
     pointwise: bool
     internal: bool
+    waits: bool
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -88,6 +89,7 @@ def op(
     folds: bool = False,
     pointwise: bool = False,
     internal: bool = False,
+    waits: bool = False,
 ) -> Callable[[F], F]:
     """Enters a function into the table. Its operands arrive as Tensors, except these:
 
@@ -100,13 +102,13 @@ def op(
     An op that `folds` is given NumPy arrays for all its operands when all are known. One that is
     `pointwise` broadcasts its operands as NumPy does and ignores their axes' meaning: it may be
     given them in another order of axes, and as NumPy scalars. Only readers and passes make nodes of
-    an `internal` op.
+    an `internal` op. One that `waits` has a result whose shape depends on the data: see stages.py.
     """
 
     def enter(function: F) -> F:
         for name in names:
             assert name not in OPS, name
-            OPS[name] = Op(function, host, packs, measures, folds, pointwise, internal)
+            OPS[name] = Op(function, host, packs, measures, folds, pointwise, internal, waits)
         return function
 
     return enter
