@@ -1,4 +1,4 @@
-"""A motion detector: pools the change between frames into cells, and outlines the active ones.
+"""A motion detector: pools the change between frames into cells, and boxes the regions that move.
 
 python examples/motion.py [VIDEO] [-o motion.mp4]
 """
@@ -9,7 +9,7 @@ import numpy as np
 import video
 
 import xlk
-from xlk import nn
+from xlk import image, nn
 
 # An active cell is tinted, and has a solid line round it. o0 and o1 are the row and the column.
 DRAW = """
@@ -18,6 +18,7 @@ DRAW = """
     O = mix((float)frame, (float)color, active ? (edge ? 1.0f : 0.25f) : 0.0f);
 """
 COLOR = np.array([255, 32, 96], np.uint8)
+BOX_COLOR = (255, 240, 0)
 
 
 def active_cells(frame: xlk.Tensor, previous: xlk.Tensor, cell: int, threshold: int) -> xlk.Tensor:
@@ -39,6 +40,15 @@ def draw(frame: xlk.Tensor, active: xlk.Tensor, cell: int) -> xlk.Tensor:
     )
 
 
+def box_regions(frame: xlk.Tensor, active: xlk.Tensor, cell: int) -> xlk.Tensor:
+    """Paints a box round each group of at least three active cells that touch."""
+    _, stats, _ = image.connected_components(active, max_count=256)
+    corners, sizes, areas = stats[:, :2], stats[:, 2:4], stats[:, 4:]
+    boxes = xlk.concat([corners, corners + sizes], axis=1) * cell
+    # An empty box is skipped, so the number of regions never has to reach the host.
+    return image.draw_rectangles(frame, boxes * (areas >= 3), BOX_COLOR, thickness=3)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("video", nargs="?", help="a file or a camera (default: the sample clip)")
@@ -58,7 +68,8 @@ def main() -> None:
             frame = xlk.asarray(pixels)
             before = frame if previous is None else previous
             active = active_cells(frame, before, args.cell, args.threshold)
-            writer.write(draw(frame, active, args.cell).numpy())
+            drawn = box_regions(draw(frame, active, args.cell), active, args.cell)
+            writer.write(drawn.numpy())
             shares.append(active.numpy().mean())
             previous = frame
     print(f"wrote {args.output}: {len(shares)} frames, {np.mean(shares):.1%} of the cells active")

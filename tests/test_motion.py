@@ -30,6 +30,17 @@ def test_only_the_cells_that_changed_are_drawn(monkeypatch):
     assert (drawn[16, 16:32] == motion.COLOR).all()
 
 
+def test_each_larger_region_gets_a_box(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    motion = importlib.import_module("motion")
+    active = np.zeros((6, 8, 1), bool)
+    active[[1, 2, 2, 5], [1, 2, 3, 7]] = True
+    drawn = motion.box_regions(xlk.zeros((60, 80, 3), xlk.uint8), xlk.asarray(active), 10).numpy()
+    expected = np.zeros((60, 80, 3), np.uint8)
+    expected[9:32, 9:42], expected[12:29, 12:39] = motion.BOX_COLOR, 0
+    np.testing.assert_array_equal(drawn, expected)
+
+
 def test_a_few_frames_of_the_sample_clip(tmp_path):
     path = str(tmp_path / "motion.mp4")
     output = run_python(os.path.join(EXAMPLES, "motion.py"), "--frames", "4", "-o", path)
