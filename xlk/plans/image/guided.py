@@ -39,7 +39,9 @@ def plan_fits(plan: Plan, radius: int) -> None:
     planes = [out[number, ..., None] for number in range(out.shape[0])]
     for is_scaled in plan.target.every(size != full_size, False, guide is not x):
         if not is_scaled:
-            _Fit(plan, x, guide, radius).emit(eps, planes)
+            part = slice(size[0]), slice(size[1])  # all of it, unless this is only warmed
+            same = guide if guide is x else guide[part]
+            _Fit(plan, x, same, radius).emit(eps, [plane[part] for plane in planes])
             continue
         small = plan.scratch((*size, guide.shape[2]), guide.dtype)
         fits = [plan.scratch((*size, 1), float32) for _ in planes]
