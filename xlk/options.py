@@ -11,7 +11,9 @@ Interpolation: TypeAlias = Literal[PointInterpolation, "area"]
 WindowShape: TypeAlias = Literal["rect", "ellipse", "cross"]
 ChannelOrder: TypeAlias = Literal["rgb", "bgr", "rgba", "bgra"]
 ColorSpace: TypeAlias = Literal[ChannelOrder, "gray", "hsv", "lab", "xyz"]
-YuvFormat: TypeAlias = Literal["nv12", "i420", "yuyv", "p010"]
+YuvFormat: TypeAlias = Literal[
+    "nv12", "nv21", "i420", "i422", "i444", "yuyv", "uyvy", "p010", "i010", "i210", "i410"
+]
 YuvMatrix: TypeAlias = Literal["bt601", "bt709", "bt2020"]
 YuvRange: TypeAlias = Literal["limited", "full"]
 PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]

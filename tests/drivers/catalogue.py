@@ -186,6 +186,7 @@ IMAGES = {
     "over": lambda: image.over(pixels(3, 21, 4), pixels(3, 21, 3)),
     "from_yuv": lambda: image.from_yuv(pixels(6, 70), "nv12", matrix="bt709"),
     "to_yuv": lambda: image.to_yuv(pixels(4, 70, 3), "i420", matrix="bt601"),
+    "to_yuv/odd": lambda: image.to_yuv(pixels(3, 35, 3), "nv21", matrix="bt601", planes=True)[1],
     "lut": lambda: image.lut(pixels(3, 37, 3), pixels(256)),
     "lut3d": lambda: image.lut3d(pixels(3, 21, 3), unit(3, 4, 5, 3) * 255),
     "histogram": lambda: image.histogram(pixels(9, 37, 3)),

@@ -14,43 +14,64 @@ from tests.support import assert_same, counting, device_with, strided
 from xlk import image
 
 U8, U16 = np.uint8, np.uint16
-FORMATS = {"nv12": "nv12", "i420": "yuv420p", "yuyv": "yuyv422", "p010": "p010le"}
+# FFmpeg's name for each, and the rows and the columns of pixels that share their chroma.
+FORMATS = {
+    "nv12": ("nv12", 2, 2),
+    "nv21": ("nv21", 2, 2),
+    "i420": ("yuv420p", 2, 2),
+    "i422": ("yuv422p", 1, 2),
+    "i444": ("yuv444p", 1, 1),
+    "yuyv": ("yuyv422", 1, 2),
+    "uyvy": ("uyvy422", 1, 2),
+    "p010": ("p010le", 2, 2),
+    "i010": ("yuv420p10le", 2, 2),
+    "i210": ("yuv422p10le", 1, 2),
+    "i410": ("yuv444p10le", 1, 1),
+}
+PACKED = "yuyv", "uyvy"
 MATRICES = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
 STANDARDS = [{"matrix": m, "range": r} for m, r in itertools.product(MATRICES, ("limited", "full"))]
 formats = pytest.mark.parametrize("format", FORMATS)
 
 
 def dtype_of(format):
-    return U16 if format == "p010" else U8
+    return U16 if format.endswith("10") else U8
 
 
 def random_frame(format, height, width):
-    return noise(
-        (height, width, 2) if format == "yuyv" else (height * 3 // 2, width), dtype_of(format)
-    )
+    _, rows, columns = FORMATS[format]
+    shape = (height + height // rows, width) if columns == 2 else (3, height, width)
+    frame = noise((height, width, 2) if format in PACKED else shape, dtype_of(format))
+    return frame >> 6 if format in ("i010", "i210", "i410") else frame
 
 
 def planes_of(frame, format):
-    if format == "yuyv":
+    _, rows, columns = FORMATS[format]
+    if isinstance(frame, tuple) or columns == 1:
+        return tuple(frame)
+    if format in PACKED:
         return (frame,)
-    height, width = len(frame) // 3 * 2, frame.shape[1]
+    height, width = len(frame) // (rows + 1) * rows, frame.shape[1]
     luma, chroma = frame[:height], frame[height:]
-    if format == "i420":
-        return luma, *chroma.reshape(2, height // 2, width // 2)
+    if format.startswith("i"):
+        return luma, *chroma.reshape(2, height // rows, width // 2)
     return luma, chroma.reshape(height // 2, width // 2, 2)
 
 
 def codes_of(frame, format):
     """Y, U and V, each at its own size."""
-    planes = planes_of(frame >> 6 if format == "p010" else frame, format)
-    if format == "yuyv":
-        return frame[..., 0], frame[:, ::2, 1], frame[:, 1::2, 1]
-    return planes if format == "i420" else (planes[0], *np.moveaxis(planes[1], 2, 0))
+    y, *chroma = (x >> 6 if format == "p010" else x for x in planes_of(frame, format))
+    if format in PACKED:
+        y, both = np.moveaxis(y if format == "yuyv" else y[..., ::-1], 2, 0)
+        return y, both[:, ::2], both[:, 1::2]
+    if len(chroma) == 1:
+        chroma = np.moveaxis(chroma[0], 2, 0)
+    return (y, *chroma[:: -1 if format == "nv21" else 1])
 
 
 def standard(format, matrix, range):
     """Codes are `weights @ rgb + offsets`, for channels from 0 to 1."""
-    (kr, kb), step = MATRICES[matrix], 4 if format == "p010" else 1
+    (kr, kb), step = MATRICES[matrix], 4 if dtype_of(format) == U16 else 1
     luma = np.array([kr, 1 - kr - kb, kb])
     rows = np.array([luma, ([0, 0, 1] - luma) / (2 - 2 * kb), ([1, 0, 0] - luma) / (2 - 2 * kr)])
     if range == "full":
@@ -61,19 +82,23 @@ def standard(format, matrix, range):
 def decoded(frame, format, **options):
     """Exact BGR."""
     y, *chroma = codes_of(frame, format)
-    codes = np.dstack([y, *(x.repeat(len(y) // len(x), 0).repeat(2, 1) for x in chroma)])
+    (_, rows, columns), (height, width) = FORMATS[format], y.shape
+    spread = (x.repeat(rows, 0).repeat(columns, 1)[:height, :width] for x in chroma)
+    codes = np.dstack([y, *spread])
     weights, offsets = standard(format, **options)
-    return ((codes - offsets) @ np.linalg.inv(weights).T)[..., ::-1] * white(frame.dtype)
+    return ((codes - offsets) @ np.linalg.inv(weights).T)[..., ::-1] * white(y.dtype)
 
 
 def assert_encodes(tensor, rgb, format, **options):
     weights, offsets = standard(format, **options)
     y, *chroma = np.moveaxis(rgb.astype(float) / white(rgb.dtype) @ weights.T + offsets, 2, 0)
-    blocks = (-1, 1 if format == "yuyv" else 2, rgb.shape[1] // 2, 2)
-    frame = tensor.numpy()
-    assert frame.dtype == dtype_of(format)
-    assert format != "p010" or not (frame & 63).any()
-    exact = [y, *(x.reshape(blocks).mean((1, 3)) for x in chroma)]
+    _, rows, columns = FORMATS[format]
+    frame = tuple(x.numpy() for x in tensor) if isinstance(tensor, tuple) else tensor.numpy()
+    for plane in planes_of(frame, format):
+        assert plane.dtype == dtype_of(format)
+        assert format != "p010" or not (plane & 63).any()
+    whole = (np.pad(x, ((0, -len(y) % rows), (0, -y.shape[1] % columns)), "edge") for x in chroma)
+    exact = [y, *(x.reshape(len(x) // rows, rows, -1, columns).mean((1, 3)) for x in whole)]
     for actual, wanted in zip(codes_of(frame, format), exact, strict=True):
         np.testing.assert_allclose(actual, wanted, 0, 0.52)
 
@@ -104,7 +129,11 @@ def test_any_dtype_encodes(format, dtype):
     assert_encodes(actual, picture[..., :3], format, **STANDARDS[2])
 
 
-@given(st.sampled_from(["nv12", "i420", "yuyv"]), st.integers(5, 30), st.integers(16, 70))
+@given(
+    st.sampled_from(["nv12", "nv21", "i420", "i422", "yuyv", "uyvy"]),
+    st.integers(5, 30),
+    st.integers(16, 70),
+)
 def test_any_size(format, lines, pairs):
     frame, options = random_frame(format, 2 * lines, 2 * pairs), STANDARDS[lines % 6]
     picture = image.from_yuv(frame, format, **options)
@@ -112,6 +141,31 @@ def test_any_size(format, lines, pairs):
     assert_encodes(
         image.to_yuv(picture, format, **options), picture.numpy()[..., ::-1], format, **options
     )
+
+
+@pytest.mark.parametrize("format", ["i420", "nv21", "i210"])
+def test_planes_may_have_any_size(format):
+    options, dtype = STANDARDS[2], dtype_of(format)
+    for size in ((7, 69), (6, 69), (7, 70), (1, 1)):
+        picture = noise((*size, 3), dtype)
+        planes = image.to_yuv(picture, format, planes=True, **options)
+        assert_encodes(planes, picture[..., ::-1], format, **options)
+        exact = decoded(tuple(x.numpy() for x in planes), format, **options)
+        assert_near(image.from_yuv(planes, format, **options), exact, dtype, slack=0.05)
+
+
+def test_odd_planes_as_out_and_under_jit():
+    picture, options = noise((7, 69, 3)), STANDARDS[2]
+    planes = tuple(np.zeros(shape, U8) for shape in ((7, 69), (4, 35), (4, 35)))
+    image.to_yuv(picture, "i420", out=planes, **options)
+    assert_encodes(tuple(map(xlk.asarray, planes)), picture[..., ::-1], "i420", **options)
+
+    def darken(planes):
+        darker = image.from_yuv(planes, "i420", **options) // 2
+        return image.to_yuv(darker, "i420", planes=True, **options)
+
+    for actual, expected in zip(xlk.jit(darken)(planes), darken(planes), strict=True):
+        assert_same(actual, expected.numpy())
 
 
 def test_the_smallest_frame():
@@ -134,7 +188,7 @@ def test_every_schedule_gives_the_same_bytes(format, order):
 
 
 @pytest.mark.parametrize(
-    ("format", "to"), [("nv12", "bgr"), ("nv12", "rgba"), ("i420", "bgr"), ("yuyv", "bgr")]
+    ("format", "to"), [("nv12", "rgba"), *((x, "bgr") for x in ("nv12", "nv21", "i420", *PACKED))]
 )
 def test_decoding_matches_opencv(format, to):
     real = image.to_yuv(real_frame(), format, matrix="bt601").numpy()
@@ -165,7 +219,7 @@ def test_pyav_frames_with_their_padding(format):
         space = spaces[options["matrix"]]
         levels = ColorRange.JPEG if options["range"] == "full" else ColorRange.MPEG
         frame = av.VideoFrame.from_ndarray(picture, format="bgr24").reformat(
-            format=FORMATS[format],
+            format=FORMATS[format][0],
             dst_colorspace=space,
             dst_color_range=levels,
             interpolation=flags,
@@ -225,12 +279,14 @@ def test_empty(format, size):
         ("nv12", (6, 8, 3), "in one array"),
         ("yuyv", (3, 7, 2), "even width, not height 3, width 7"),
         ("yuyv", (4, 8, 3), r"yuyv is \(H, W, 2\)"),
-        ("nv12", [(5, 8), (3, 8)], "even height and width, not height 5"),
+        ("i420", [(5, 7), (2, 3), (2, 3)], r"chroma of shape \(3, 4\), not \(2, 3\)"),
+        ("i422", (7, 8), r"in one array is \(H \* 2, W\)"),
+        ("i444", (4, 8, 3), r"in one array is \(3, H, W\)"),
         ("nv12", [(4, 8), (2, 4)], r"chroma of shape \(2, 4, 2\) or \(2, 8\), not \(2, 4\)"),
         ("i420", [(4, 8), (2, 4), (2, 5)], r"chroma of shape \(2, 4\), not \(2, 5\)"),
         ("i420", [(4, 8), (2, 8)], "i420 has 3 planes, not 2"),
         ("nv12", [(4, 8, 1), (2, 8)], "luma plane must be"),
-        ("nv21", (6, 8), "format must be one of.*not 'nv21'"),
+        ("nv16", (6, 8), "format must be one of.*not 'nv16'"),
     ],
 )
 def test_bad_frames(format, shapes, message):
@@ -248,7 +304,7 @@ def test_bad_arguments():
             with pytest.raises(ValueError, match=f"{function.__name__}: {name} must be one of"):
                 function(x, "nv12", **{"matrix": "bt601", name: "tv"})
     for x, message in (
-        (picture[1:], "even height"),
+        (picture[1:], "even height.*planes=True"),
         (picture.T, "has 3 channels"),
         (noise((3, 8, 8)), "channels-first"),
     ):

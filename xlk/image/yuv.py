@@ -1,8 +1,10 @@
-"""Video frames in NV12, I420, YUYV and P010, to and from RGB."""
+"""Video frames in the YUV formats, to and from RGB."""
 
 from __future__ import annotations
 
-from xlk.dispatch import apply
+from typing import Literal, overload
+
+from xlk.dispatch import apply, apply_many
 from xlk.errors import named
 from xlk.options import ChannelOrder, YuvFormat, YuvMatrix, YuvRange
 from xlk.plans.image.yuv import decoding, encoding, plan_from_yuv, plan_to_yuv
@@ -21,10 +23,11 @@ def from_yuv(
     range: YuvRange = "limited",
     out: Out = None,
 ) -> Tensor:
-    """Decodes "nv12", "i420" or "yuyv" to uint8, or "p010" to full-scale uint16.
+    """Decodes a format of 8 bits to uint8, or one of 10 bits to full-scale uint16.
 
-    `frame` is the one array that OpenCV and PyAV use, or a tuple of planes. `matrix` is "bt601",
-    "bt709" or "bt2020", and `range` is "limited" or "full". Chroma is repeated over its block.
+    `frame` is the one array that OpenCV and PyAV use, or a tuple of planes, which may be of an odd
+    size. `matrix` is "bt601", "bt709" or "bt2020", and `range` is "limited" or "full". Chroma is
+    repeated over its block.
     """
     try:
         numbers = decoding(format, matrix, range)
@@ -34,6 +37,7 @@ def from_yuv(
     return apply("from_yuv", plan_from_yuv, (*planes, *numbers), (format, to, count), out)
 
 
+@overload
 def to_yuv(
     img: TensorLike,
     format: YuvFormat,
@@ -41,14 +45,39 @@ def to_yuv(
     matrix: YuvMatrix,
     source: ChannelOrder = "bgr",
     range: YuvRange = "limited",
+    planes: Literal[False] = False,
     out: Out = None,
-) -> Tensor:
-    """Encodes an image of any dtype as one array: `(H, W, 2)` for "yuyv", else `(H * 3 / 2, W)`.
+) -> Tensor: ...
+@overload
+def to_yuv(
+    img: TensorLike,
+    format: YuvFormat,
+    *,
+    matrix: YuvMatrix,
+    source: ChannelOrder = "bgr",
+    range: YuvRange = "limited",
+    planes: Literal[True],
+    out: tuple[Out, ...] | None = None,
+) -> tuple[Tensor, ...]: ...
+def to_yuv(
+    img: TensorLike,
+    format: YuvFormat,
+    *,
+    matrix: YuvMatrix,
+    source: ChannelOrder = "bgr",
+    range: YuvRange = "limited",
+    planes: bool = False,
+    out: Out | tuple[Out, ...] = None,
+) -> Tensor | tuple[Tensor, ...]:
+    """Encodes an image of any dtype as the one array that `from_yuv` takes.
 
-    The arguments are those of `from_yuv`. Chroma is averaged over its block, and alpha is dropped.
+    With `planes`, or a tuple as `out`, the result is a tuple of planes, and the size may be odd.
+    Chroma is averaged over its block, and alpha is dropped.
     """
     try:
         numbers = encoding(format, matrix, range)
     except (TypeError, ValueError) as error:
         raise named("to_yuv", error) from None
-    return apply("to_yuv", plan_to_yuv, (img, *numbers), (format, source), out)
+    has_planes = bool(planes) or (isinstance(out, tuple) and len(out) > 1)
+    results = apply_many("to_yuv", plan_to_yuv, (img, *numbers), (format, source, has_planes), out)
+    return results if has_planes else results[0]

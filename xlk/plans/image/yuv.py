@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache, partial
+from itertools import product
 
 from xlk.codegen import expression as ex
 from xlk.codegen.expression import Expression
@@ -27,7 +28,7 @@ from xlk.plans.image.pixels import (
     has_wide_vectors,
     launch_rows,
 )
-from xlk.plans.image.yuv_frames import FORMATS, YuvFormat, YuvFrame, check_size, in_blocks, locate
+from xlk.plans.image.yuv_frames import FORMATS, Blocks, YuvFormat, check_size, locate
 from xlk.plans.plan import Plan
 
 # The shares of red and of blue in luma.
@@ -87,21 +88,23 @@ def plan_from_yuv(plan: Plan, format: str, to: str, count: int | None) -> None:
         if plane.dtype != form.dtype:
             raise TypeError(f"{format} is {form.dtype}, not {plane.dtype}")
     frame, numbers = locate(plan, form, planes), plan.inputs[len(planes) :]
-    lines, rows, columns, _ = frame.y.shape
-    out = in_blocks(plan.output((lines * rows, 2 * columns, len(order)), form.dtype), rows)
+    out = plan.output((*frame.y.shape, len(order)), form.dtype)
+    for blocks in frame.parts(plan, out):
+        _decode(plan, blocks, order, numbers)
 
-    pixels = Pixels(plan, frame.y.shape)
-    samples = [
-        pixels.load(x) for x in (frame.y, *(c[:, None, :, None] for c in (frame.u, frame.v)))
-    ]
+
+def _decode(plan: Plan, blocks: Blocks, order: Shape, numbers: list[View]) -> None:
+    form, pixels = blocks.form, Pixels(plan, blocks.y.shape)
+    chroma = (x[:, None, :, None] for x in (blocks.u, blocks.v))
+    samples = [pixels.load(x) for x in (blocks.y, *chroma)]
     if form.bits == 8:
         colour = _decode_bytes(samples, [pixels.load(x, uint16) for x in numbers])
     else:
-        colour = _decode_words(samples, [pixels.load(x, float32) for x in numbers])
+        colour = _decode_words(form, samples, [pixels.load(x, float32) for x in numbers])
     opaque = [constant(full_scale(form.dtype), form.dtype)] * (len(order) - 3)
-    pixels.store_channels(out, colour + opaque, order)
-    vectors = partial(_decode_vectors, plan, frame, out, order, numbers)
-    pixels.emit(vectors if _suits_vectors(plan, frame, out) else None)
+    pixels.store_channels(blocks.picture, colour + opaque, order)
+    vectors = partial(_decode_vectors, plan, blocks, order, numbers)
+    pixels.emit(vectors if _suits_vectors(plan, blocks) else None)
 
 
 def _decode_bytes(samples: Colour, numbers: list[Expression]) -> Colour:
@@ -118,8 +121,8 @@ def _decode_bytes(samples: Colour, numbers: list[Expression]) -> Colour:
     return [ex.Node("xlk_yuv_level_uchar({0} + {1})", (luma, x), uint8) for x in chroma]
 
 
-def _decode_words(samples: Colour, numbers: list[Expression]) -> Colour:
-    y, u, v = (ex.Node("{0} >> 6", (x,), uint16) for x in samples)
+def _decode_words(form: YuvFormat, samples: Colour, numbers: list[Expression]) -> Colour:
+    y, u, v = (ex.Node(f"{{0}} >> {form.shift}", (x,), uint16) for x in samples)
     gain, rv, gu, gv, bu, *offsets = numbers
     chroma = (
         dot([rv], [v], offsets[0]),
@@ -129,45 +132,53 @@ def _decode_words(samples: Colour, numbers: list[Expression]) -> Colour:
     return [dot([gain], [y], x) for x in chroma]
 
 
-def _decode_vectors(
-    plan: Plan, frame: YuvFrame, out: View, order: Shape, numbers: list[View]
-) -> None:
+def _decode_vectors(plan: Plan, frame: Blocks, order: Shape, numbers: list[View]) -> None:
     kernel = plan.kernel()
     names = "gain", "rv", "gu", "gv", "bu", "red", "green", "blue"
     body = kernel.render(
         "image/from_yuv_cpu.cl.j2",
         y=kernel.input("y", frame.y, fixed=[2]),
         u=kernel.input("u", frame.u, uint16, fixed=[1]),
-        v=kernel.input("v", frame.v, uint16),
-        out=kernel.output("out", out, fixed=[2]),
+        v=kernel.input("v", frame.v, uint16, fixed=[1]),
+        out=kernel.output("out", frame.picture, fixed=[2]),
         planes=frame.form.planes,
+        is_swapped=frame.form.is_swapped,
         order=order,
         **{name: kernel.source(name, x, uint16) for name, x in zip(names, numbers, strict=True)},
     )
     launch_rows(kernel, body, frame.y.shape[0], frame.y[0].size)
 
 
-def plan_to_yuv(plan: Plan, format: str, source: str) -> None:
+def plan_to_yuv(plan: Plan, format: str, source: str, has_planes: bool) -> None:
     """The operands are the image and then `encoding`."""
     form, order = FORMATS[format], ORDERS[choice("source", source, ORDERS)]
     picture, numbers = image(plan.tensor(0)), plan.inputs[1:]
     check_channels(plan.tensor(0), len(order), f"a {source!r} image")
     height, width = picture.shape[:2]
-    check_size(form, height, width)
-    shape = (height, width, 2) if form.planes == 1 else (height * 3 // 2, width)
-    frame = locate(plan, form, [plan.output(shape, form.dtype, contiguous=form.planes == 3)])
+    if has_planes:
+        planes = [plan.output(shape, form.dtype) for shape in form.plane_shapes(height, width)]
+    else:
+        check_size(form, height, width, "planes=True")
+        shape = form.array_shape(height, width)
+        planes = [plan.output(shape, form.dtype, contiguous=form.planes == 3)]
+    for blocks in locate(plan, form, planes).parts(plan, picture):
+        _encode(plan, blocks, order, numbers)
 
-    pixels, blocks = Pixels(plan, frame.u.shape), in_blocks(picture, form.rows)
-    places = [(slice(None), row, slice(None), x) for row in range(form.rows) for x in range(2)]
-    colours = [pixels.channels(blocks[place], order[:3]) for place in places]
+
+def _encode(plan: Plan, blocks: Blocks, order: Shape, numbers: list[View]) -> None:
+    form, picture, pixels = blocks.form, blocks.picture, Pixels(plan, blocks.u.shape)
+    rows, columns = blocks.y.shape[1::2]
+    places = [(slice(None), y, slice(None), x) for y, x in product(range(rows), range(columns))]
+    colours = [pixels.channels(picture[place], order[:3]) for place in places]
     red, green, blue = map(_total, zip(*colours, strict=True))
     apart: Colour = [ex.Node("{0} - {1}", (x, green), green.dtype) for x in (red, blue)]
     encode = _encode_bytes if picture.dtype == form.dtype == uint8 else _encode_floats
     codes = encode(form, colours, apart, [pixels.load(x, float32) for x in numbers])
-    for view, code in zip([*(frame.y[at] for at in places), frame.u, frame.v], codes, strict=True):
+    views = [*(blocks.y[place] for place in places), blocks.u, blocks.v]
+    for view, code in zip(views, codes, strict=True):
         pixels.store(view, code)
-    vectors = partial(_encode_vectors, plan, frame, blocks, order, numbers)
-    pixels.emit(vectors if _suits_vectors(plan, frame, blocks) else None)
+    vectors = partial(_encode_vectors, plan, blocks, order, numbers)
+    pixels.emit(vectors if _suits_vectors(plan, blocks) else None)
 
 
 def _total(values: Sequence[Expression]) -> Expression:
@@ -183,7 +194,8 @@ def _encode_bytes(
     """Y for each of a block's colours, then U and V from the sums `apart`."""
     weights = [ex.Node("xlk_yuv_weight_float({0})", (x,), int16) for x in numbers[1:]]
     luma = "({0} * {3} + {1} * {4} + {2} * {5} + ((int){6} * 32768 + 16384)) >> 15"
-    chroma = f"({{0}} * {{2}} + {{1}} * {{3}} + {257 << 14 + form.rows}) >> {15 + form.rows}"
+    shift = 14 + len(colours).bit_length()  # which also takes the mean
+    chroma = f"({{0}} * {{2}} + {{1}} * {{3}} + {257 << shift - 1}) >> {shift}"
     return [
         *(ex.Node(luma, (*colour, *weights[:3], numbers[0]), uint8) for colour in colours),
         *(ex.Node(chroma, (*apart, *pair), int32) for pair in (weights[3:5], weights[5:])),
@@ -201,21 +213,20 @@ def _encode_floats(
     if form.bits == 8:
         return levels
     codes = (ex.saturate(call("bound", x, 0, 2**form.bits - 1), uint16) for x in levels)
-    return [ex.Node(f"{{0}} << {16 - form.bits}", (code,), uint16) for code in codes]
+    return [ex.Node(f"{{0}} << {form.shift}", (code,), uint16) for code in codes]
 
 
-def _encode_vectors(
-    plan: Plan, frame: YuvFrame, x: View, order: Shape, numbers: list[View]
-) -> None:
+def _encode_vectors(plan: Plan, frame: Blocks, order: Shape, numbers: list[View]) -> None:
     kernel = plan.kernel()
     black, *weights = (kernel.source(f"n{i}", number, float32) for i, number in enumerate(numbers))
     body = kernel.render(
         "image/to_yuv_cpu.cl.j2",
-        x=kernel.input("x", x, fixed=[2]),
+        x=kernel.input("x", frame.picture, fixed=[2]),
         y=kernel.output("y", frame.y, fixed=[2]),
         u=kernel.output("u", frame.u, fixed=[1]),
-        v=kernel.output("v", frame.v),
+        v=kernel.output("v", frame.v, fixed=[1]),
         planes=frame.form.planes,
+        is_swapped=frame.form.is_swapped,
         order=order,
         black=black,
         weights=weights,
@@ -223,8 +234,8 @@ def _encode_vectors(
     launch_rows(kernel, body, frame.y.shape[0], frame.y[0].size)
 
 
-def _suits_vectors(plan: Plan, frame: YuvFrame, blocks: View) -> bool:
+def _suits_vectors(plan: Plan, blocks: Blocks) -> bool:
     """Whether all rows are dense bytes, and long enough for a step of 32 pixels."""
-    dense = frame.is_dense and blocks.strides[3:] == (blocks.shape[4], 1)
-    is_bytes = frame.y.dtype == blocks.dtype == uint8
-    return has_wide_vectors(plan.target) and dense and is_bytes and frame.u.shape[1] >= 16
+    is_bytes = blocks.y.dtype == blocks.picture.dtype == uint8
+    is_long = blocks.u.shape[1] >= 16
+    return has_wide_vectors(plan.target) and blocks.is_dense and is_bytes and is_long
