@@ -38,6 +38,7 @@ SECTIONS = {
     "xlk.quant": "Quantized weights",
     "xlk.nn": "xlk.nn",
     "xlk.image": "xlk.image",
+    "xlk.video": "xlk.video",
     "xlk.models": "Models",
     "xlk.tracing": "Fusion and streams",
     "xlk.streaming": "Fusion and streams",
@@ -82,7 +83,7 @@ def page() -> str:
     sections = {title: [] for title in SECTIONS.values()}
     for prefix, module in (
         ("", xlk),
-        *((f"{x}.", getattr(xlk, x)) for x in ("random", "linalg", "nn", "image")),
+        *((f"{x}.", getattr(xlk, x)) for x in ("random", "linalg", "nn", "image", "video")),
     ):
         names = {}
         for name in sorted(module.__all__):

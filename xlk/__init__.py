@@ -1,11 +1,12 @@
 """Tensors on any OpenCL device, through kernels that are generated at run time and cached."""
 
+import importlib as _importlib
 import sys as _sys
 import typing as _typing
 from math import e, inf, nan, pi
 
 from xlk import call_hints, dtypes, functions, image, linalg, nn, quant, random
-from xlk.errors import CompileError, DeviceError, Error, ModelError, OutOfMemoryError
+from xlk.errors import CompileError, DeviceError, Error, ModelError, OutOfMemoryError, VideoError
 from xlk.functions import (
     assembly,
     binning,
@@ -69,6 +70,7 @@ from xlk.tensor import Tensor
 from xlk.tracing import jit
 
 if _typing.TYPE_CHECKING:
+    from xlk import video
     from xlk.dtypes import (
         bfloat16,
         float8_e4m3fn,
@@ -89,6 +91,8 @@ else:
     _DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}
 
     def __getattr__(name):
+        if name == "video":  # PyAV is an extra, and takes a while to import
+            return _importlib.import_module("xlk.video")
         if name not in _DTYPES:
             raise AttributeError(f"module 'xlk' has no attribute {name!r}")
         call_hints.refuse_a_call(name, _sys._getframe(1))
@@ -107,11 +111,11 @@ newaxis = None
 
 __all__ = [
     "CompileError", "Device", "DeviceError", "Error", "ModelError", "OutOfMemoryError", "Tensor",
-    "bfloat16", "bool", "cache_info", "clear_cache", "devices", "e", "float8_e4m3fn", "float16",
-    "float32", "float64", "get_device", "image", "inf", "int8", "int16", "int32", "int64", "jit",
-    "linalg", "load_model", "memory_info", "nan", "newaxis", "nn", "no_compile", "pi", "profile",
-    "random", "release_memory", "set_default_device", "stream", "synchronize", "uint8", "uint16",
-    "uint32", "uint64", "use_device", "warming",
+    "VideoError", "bfloat16", "bool", "cache_info", "clear_cache", "devices", "e", "float8_e4m3fn",
+    "float16", "float32", "float64", "get_device", "image", "inf", "int8", "int16", "int32",
+    "int64", "jit", "linalg", "load_model", "memory_info", "nan", "newaxis", "nn", "no_compile",
+    "pi", "profile", "random", "release_memory", "set_default_device", "stream", "synchronize",
+    "uint8", "uint16", "uint32", "uint64", "use_device", "warming",
 ]  # fmt: skip
 __all__ += assembly.__all__
 __all__ += indexing.__all__

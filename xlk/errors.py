@@ -32,6 +32,10 @@ class OutOfMemoryError(Error, MemoryError):
     """The device cannot hold an allocation."""
 
 
+class VideoError(Error):
+    """A video cannot be read or written. The message is one line, and names the file."""
+
+
 _ARGUMENT_ERRORS = (ValueError, TypeError, IndexError, OverflowError, AxisError, OutOfMemoryError)
 
 

@@ -334,6 +334,9 @@ IMAGES = {
         for form in ("nv12", "i420")
     ],
     "to_yuv": lambda n, m: image.to_yuv(frame(n & -2, m & -2), "nv12", matrix="bt601"),
+    "to_yuv/planes": lambda n, m: image.from_yuv(
+        image.to_yuv(frame(n, m), "i420", matrix="bt601", planes=True), "i420", matrix="bt601"
+    ),
 }
 
 
@@ -401,7 +404,7 @@ moveaxis narrow permute_dims rot90 split squeeze swapaxes transpose unstack empt
 from_dlpack from_pyopencl can_cast finfo iinfo isdtype result_type cache_info clear_cache devices
 get_device memory_info no_compile profile release_memory set_default_device synchronize use_device
 warming atleast_1d atleast_2d atleast_3d diagonal image.read_cube
-Device CompileError DeviceError Error ModelError OutOfMemoryError
+Device CompileError DeviceError Error ModelError OutOfMemoryError VideoError
 """.split()
 # These run other functions' kernels, and test_jit.py has their sweeps.
 OF_OTHER_OPS = ["jit", "load_model", "stream", "QuantizedTensor"]
