@@ -1,15 +1,12 @@
 """Blurs the background of a video call, with MediaPipe's selfie model."""
 
 import argparse
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import video
 import wheel_models
-from PIL import Image
 
 import xlk
 from xlk import image
@@ -149,40 +146,24 @@ def load(path: Path | None):
         raise video.VideoError(f"cannot read the model: {error}") from None
 
 
+def enlarged(frame):
+    """The sample clip is small and 4:3, so it is enlarged and cut to 720p."""
+    return image.resize(frame, height=960, width=1280)[60:780]
+
+
 def main() -> None:
     arguments = parse()
-    reader = video.Reader(
-        arguments.video or video.sample_clip("carphone_pristine"), arguments.frames
-    )
-    picture = video.picture_beside(arguments.output, reader)
-    frames = iter(reader)
-    if not arguments.video:  # The sample is small and 4:3, so it is enlarged and cut to 720p.
-        frames = (frame[60:780] for frame in reader.frames("rgb24", height=960, width=1280))
-    print(f"device: {xlk.get_device().name}")
-
-    seconds = []
-    with video.Writer(arguments.output, reader) as writer, suppress(KeyboardInterrupt):
-        effect = BackgroundBlur(load(arguments.model), Settings(blur=arguments.blur))
-        for number, frame in enumerate(frames):
-            start = time.perf_counter()
-            if not number:
-                print("warming up: the first run compiles the kernels", flush=True)
-                result = np.empty(frame.shape, np.uint8)
-                effect.step.warmup(frame)
-                print(f"warm-up: {time.perf_counter() - start:.2f} s")
-                start = time.perf_counter()
-            with xlk.no_compile(retrace=False):
-                effect.step(frame)[0].numpy(result)
-            seconds.append(time.perf_counter() - start)
-            if number in (0, (reader.count or 60) // 3):
-                pair = np.hstack([frame, result])
-            writer.write(result)
-    if not seconds:
-        raise KeyboardInterrupt
-
-    Image.fromarray(pair).save(picture)
-    video.report(seconds, frame.shape)
-    print(f"wrote {arguments.output} and {picture}")
+    source, output = arguments.video or video.sample_clip("carphone_pristine"), arguments.output
+    picture = video.picture_beside(output, source)
+    effect = BackgroundBlur(load(arguments.model), Settings(blur=arguments.blur))
+    step = timed = video.Timed(lambda frame: effect.step(frame)[0], effect.step.warmup)
+    options = {"dtype": xlk.uint8, "frames": arguments.frames, "format": video.format_for(output)}
+    if not arguments.video:
+        step, options["aspect"] = lambda frame: timed(enlarged(frame)), 1
+    with suppress(KeyboardInterrupt):
+        xlk.video.process(source, output, step, **options)
+        print(f"wrote {output}")
+    timed.report(picture)
 
 
 if __name__ == "__main__":

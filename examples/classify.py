@@ -15,6 +15,7 @@ import hub
 import numpy as np
 import resnet
 import video
+from tqdm import tqdm
 
 import xlk
 
@@ -81,14 +82,15 @@ def main() -> None:
     if args.top < 1 or (args.frames is not None and args.frames < 1):
         parser.error("--top and --frames are at least 1")
 
-    reader = video.Reader(args.video, args.frames)
+    source = video.or_sample(args.video)
+    reader = xlk.video.Reader(source, dtype=xlk.uint8, frames=args.frames, progress=True)
     classify, names, seconds = classifier(load_network(args.model)), class_names(args.model), []
-    restart = "\r" if sys.stdout.isatty() else ""  # to write over the reader's progress
     for number, frame in enumerate(reader):
         start = time.perf_counter()
         logits = classify(frame).numpy()
         seconds.append(time.perf_counter() - start)
-        print(f"{restart}frame {number}: {describe(logits, names, args.top)}", flush=True)
+        tqdm.write(f"frame {number}: {describe(logits, names, args.top)}")  # above the bar
+        sys.stdout.flush()
     if len(seconds) > 1:  # the first frame also compiles
         print(f"{len(seconds)} frames, {1e3 * statistics.median(seconds[1:]):.1f} ms each")
 

@@ -1,7 +1,7 @@
 """Puts a green-screen subject in front of a blurred video, with a moving badge and a grade."""
 
 import argparse
-import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,45 +26,53 @@ def parse() -> argparse.Namespace:
     return arguments
 
 
+class Studio:
+    """Call it with each pair of BGR frames."""
+
+    def __init__(self) -> None:
+        self.constants = [xlk.asarray(x) for x in (props.badge(), studio.GRADE, studio.GAMMA)]
+        self.number = 0
+
+    def __call__(self, subject: xlk.Tensor, background: xlk.Tensor) -> xlk.Tensor:
+        result = studio.compose(*self._inputs(subject, background))
+        self.number += 1
+        return result
+
+    def warmup(self, subject: xlk.Tensor, background: xlk.Tensor) -> None:
+        studio.compose.warmup(*self._inputs(subject, background))
+
+    def _inputs(self, subject: xlk.Tensor, background: xlk.Tensor) -> tuple:
+        (height, width, _), (badge, grade, gamma) = background.shape, self.constants
+        spot = props.BADGE_SIDE, (0.16 * width, 0.18 * height), width / 2200
+        place, box = studio.placement(self.number, *spot), studio.box(*spot)
+        return subject, background, badge, place, grade, gamma, box
+
+
+def subjects(footage: xlk.video.Reader | None, height: int, width: int) -> Iterator[xlk.Tensor]:
+    if footage is None:
+        return map(xlk.asarray, props.green_screen(height, width))
+    return (xlk.image.resize(frame, height=height, width=width) for frame in footage)
+
+
 def main() -> None:
     arguments = parse()
-    reader = video.Reader(arguments.video, arguments.frames)
-    footage = video.Reader(arguments.subject) if arguments.subject else None
-    picture = video.picture_beside(arguments.output, reader, footage)
-    print(f"device: {xlk.get_device().name}")
+    source, output = video.or_sample(arguments.video), arguments.output
+    picture = video.picture_beside(output, source, arguments.subject)
+    reading = {"to": "bgr", "dtype": xlk.uint8}
+    reader = xlk.video.Reader(source, frames=arguments.frames, progress=True, **reading)
+    footage = xlk.video.Reader(arguments.subject, **reading) if arguments.subject else None
+    compose, actors = Studio(), None
+    step = video.Timed(compose, compose.warmup, lambda *x: np.asarray(contact_sheet(*x)))
 
-    badge, grade, gamma = map(xlk.asarray, (props.badge(), studio.GRADE, studio.GAMMA))
-    seconds = []
-    with video.Writer(arguments.output, reader) as writer, suppress(KeyboardInterrupt):
-        for number, background in enumerate(reader.frames("bgr24")):
-            height, width, _ = background.shape
-            if not number:
-                result = np.empty(background.shape, np.uint8)
-                subjects = props.green_screen(height, width)
-                if footage:
-                    subjects = footage.frames("bgr24", height=height, width=width, quiet=True)
-            if (subject := next(subjects, None)) is None:
-                break
-            spot = props.BADGE_SIDE, (0.16 * width, 0.18 * height), width / 2200
-            place, box = studio.placement(number, *spot), studio.box(*spot)
-            inputs = (subject, background, badge, place, grade, gamma, box, result)
-            start = time.perf_counter()
-            if not number:
-                studio.compose.warmup(*inputs)
-                print(f"warm-up: {time.perf_counter() - start:.2f} s")
-                start = time.perf_counter()
-            with xlk.no_compile():
-                studio.compose(*inputs)
-            seconds.append(time.perf_counter() - start)
-            if number in (0, (reader.count or 60) // 3):
-                sheet = contact_sheet(subject, background, result)
-            writer.write(result, "bgr24")
-    if not seconds:
-        raise KeyboardInterrupt
-
-    sheet.save(picture)
-    video.report(seconds, result.shape)
-    print(f"wrote {arguments.output} and {picture}")
+    with suppress(KeyboardInterrupt):
+        with xlk.video.Writer(output, reader, format=video.format_for(output)) as writer, reader:
+            for background in reader:
+                actors = actors or subjects(footage, *background.shape[:2])
+                if (subject := next(actors, None)) is None:
+                    break
+                writer.write(step(subject, background))
+        print(f"wrote {output}")
+    step.report(picture)
 
 
 def contact_sheet(subject: np.ndarray, background: np.ndarray, result: np.ndarray) -> Image.Image:

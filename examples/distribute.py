@@ -1,20 +1,18 @@
 """Sharpens and grades a long video on Dask workers, a segment to a task."""
 
 import argparse
-import io
 import os
 import pickle
 import sys
+import tempfile
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import chain
 from pathlib import Path
 
-import av
 import cloudpickle
 import numpy as np
 import video
@@ -47,59 +45,46 @@ class Job:
     height: int
     rate: Fraction
     lossless: bool
+    format: str = "mp4"  # the file's ending, for the pieces and for the whole
 
-    def frames(self, first: int, last: int) -> Iterator[np.ndarray]:
+    def reader(self, segment: tuple[Fraction, Fraction]) -> xlk.video.Reader:
+        return xlk.video.Reader(self.path, dtype=xlk.uint8, span=segment)
+
+    def frames(self, first: Fraction, last: Fraction) -> Iterator[np.ndarray]:
         """Those stamped from `first` to `last`."""
-        for seek in (True, False):
-            with av.open(self.path) as container:
-                stream = container.streams.video[0]
-                if seek:
-                    container.seek(first, stream=stream)
-                decoded = container.decode(stream)
-                start = next(decoded, None)
-                if start is None or (seek and start.pts > first):
-                    continue  # a file with no index can overshoot, and is read from its start
-                for frame in chain([start], decoded):
-                    if frame.pts > last:
-                        break
-                    if frame.pts >= first:
-                        yield frame.to_ndarray(format="rgb24", width=self.width, height=self.height)
-                return
+        return (self.fitted(frame).numpy() for frame in self.reader((first, last)))
 
-    def render(self, segment: tuple[int, int]) -> bytes:
-        """A segment as a small .mp4. It changes nothing, so Dask may run it again."""
-        look, file = pickle.loads(self.look), io.BytesIO()
-        with av.open(file, "w", format="mp4") as container:
-            # Without B-frames, packets are in the order of their frames and join end to end.
-            options = {"preset": "veryfast", "threads": "1", "bf": "0"}
-            if self.lossless:
-                stream = container.add_stream("libx264rgb", self.rate, options | {"qp": "0"})
-                stream.pix_fmt, stream.width, stream.height = "rgb24", self.width, self.height
-            else:
-                stream = container.add_stream("h264", self.rate, options)
-                stream.width, stream.height = (n + n % 2 for n in (self.width, self.height))
-            for frame in xlk.stream(look, self.frames(*segment)):
-                container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
-            container.mux(stream.encode())
-        return file.getvalue()
+    def fitted(self, frame: xlk.Tensor) -> xlk.Tensor:
+        """A file may change its size midway, and the pieces must not."""
+        if frame.shape[:2] == (self.height, self.width):
+            return frame
+        return xlk.image.resize(frame, height=self.height, width=self.width)
+
+    def render(self, segment: tuple[Fraction, Fraction]) -> bytes:
+        """A segment as a small file. It changes nothing, so Dask may run it again."""
+        look = pickle.loads(self.look)
+        # Without B-frames, packets are in the order of their frames and join end to end.
+        writing = {"sound": False, "options": {"threads": 1, "bf": 0}}
+        if self.lossless:
+            writing |= {"codec": "libx264rgb", "lossless": True}
+        with tempfile.TemporaryDirectory() as folder, self.reader(segment) as reader:
+            piece = Path(folder, f"piece.{self.format}")
+            with xlk.video.Writer(piece, reader, **writing) as writer:
+                for frame in reader:
+                    writer.write(look(self.fitted(frame)))
+            return piece.read_bytes()
 
 
-def survey(path: Path, lossless: bool) -> tuple[Job, list[int]]:
-    """The job, and the time stamp of each frame. It decodes next to nothing."""
-    with av.open(str(path)) as container:
-        if not container.streams.video:
-            raise video.VideoError(f"cannot read {path}: it has no video stream")
-        stream = container.streams.video[0]
-        stamps = [p.pts for p in container.demux(stream) if p.size and not p.is_discard]
-        if not stamps or None in stamps:
-            raise video.VideoError(f"cannot cut {path}: it has no frames with time stamps")
-        look, rate = cloudpickle.dumps(make_look()), stream.average_rate or Fraction(25)
-        job = Job(str(path.resolve()), look, stream.width, stream.height, rate, lossless)
-    return job, sorted(set(stamps))
+def survey(path: Path, lossless: bool, format: str = "mp4") -> tuple[Job, list[Fraction]]:
+    """The job, and the time of each frame. It decodes next to nothing."""
+    with xlk.video.Reader(path, dtype=xlk.uint8) as reader:
+        (height, width), look = reader.size, cloudpickle.dumps(make_look())
+        job = Job(str(path.resolve()), look, width, height, reader.rate, lossless, format)
+        return job, reader.times()
 
 
-def cut(stamps: list[int], length: int) -> list[tuple[int, int]]:
-    """Each segment's first and last time stamp."""
+def cut(stamps: list[Fraction], length: int) -> list[tuple[Fraction, Fraction]]:
+    """Each segment's first and last time."""
     return [(stamps[i], stamps[i : i + length][-1]) for i in range(0, len(stamps), length)]
 
 
@@ -132,7 +117,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
-def in_order(client: Client, job: Job, segments: Iterable[tuple[int, int]]) -> Iterator[bytes]:
+def in_order(client: Client, job: Job, segments: Iterable[tuple]) -> Iterator[bytes]:
     """The rendered segments. Two are in hand for each thread, so memory stays flat."""
     pending = deque()
     if not client.nthreads():
@@ -145,23 +130,20 @@ def in_order(client: Client, job: Job, segments: Iterable[tuple[int, int]]) -> I
         yield pending.popleft().result()
 
 
-def join(pieces: Iterable[bytes], path: Path, rate: Fraction, total: int) -> int:
-    """Copies the pieces' packets into one file, without encoding them again."""
-    stream, done = None, 0
-    with av.open(str(path), "w", format="mp4") as output:
-        for piece in filter(None, pieces):
-            with av.open(io.BytesIO(piece)) as container:
-                source = container.streams.video[0]
-                stream = stream or output.add_stream_from_template(source)
-                for packet in container.demux(source):
-                    if packet.size:
-                        packet.pts = packet.dts = round(done / rate / packet.time_base)
-                        packet.stream = stream
-                        output.mux(packet)
-                        done += 1
-            print(
-                f"frame {done}/{total}", end="\r" if sys.stderr.isatty() else "\n", file=sys.stderr
-            )
+def join(
+    pieces: Iterable[bytes],
+    path: Path,
+    rate: Fraction,
+    total: int,
+    like: xlk.video.Reader | None = None,
+) -> int:
+    """Copies the pieces into one file, without encoding them again. `like` gives it its sound."""
+    done, options = 0, {"like": like} if like else {"rate": rate}
+    with xlk.video.Writer(path, format=video.format_for(path), **options) as writer:
+        for piece in pieces:
+            done = writer.append(piece)
+            end = "\r" if sys.stderr.isatty() else "\n"
+            print(f"frame {done}/{total}", end=end, file=sys.stderr)
     return done
 
 
@@ -177,23 +159,22 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.segment < 1 or arguments.workers < 1:
         parser.error("--segment and --workers must be at least 1")
-    path, output = arguments.video or video.sample_clip(), arguments.output
-    if arguments.video is None:
-        print(f"clip: {video.CREDIT}")
+    path, output = video.or_sample(arguments.video), arguments.output
     if not path.is_file():
         raise video.VideoError(f"cannot read {path}: there is no such file")
-    if output.exists() and output.samefile(path):
-        raise video.VideoError(f"cannot write {output}: it is the input")
-    if not os.access(output.absolute().parent, os.W_OK) or output.is_dir():
-        raise video.VideoError(f"cannot write {output}: not a file in a writable folder")
 
     start = time.perf_counter()
-    try:
-        job, stamps = survey(path, arguments.lossless)
-        segments = cut(stamps, arguments.segment)
+    job, stamps = survey(path, arguments.lossless, video.format_for(output) or output.suffix[1:])
+    segments = cut(stamps, arguments.segment)
+
+    def pieces() -> Iterator[bytes]:  # the cluster starts only once the output has been checked
         with connect(arguments.scheduler, arguments.workers) as client:
-            done = join(in_order(client, job, segments), output, job.rate, len(stamps))
-    except (av.FFmpegError, KilledWorker) as error:
+            yield from in_order(client, job, segments)
+
+    try:
+        with xlk.video.Reader(path) as reader, closing(pieces()) as rendered:
+            done = join(rendered, output, job.rate, len(stamps), reader)
+    except KilledWorker as error:
         raise video.VideoError(f"cannot process {path}: {error}") from None
     seconds = time.perf_counter() - start
     print(f"wrote {output}: {done} frames in {len(segments)} segments, in {seconds:.1f} s")

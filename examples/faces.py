@@ -1,7 +1,7 @@
 """Finds up to four faces with MediaPipe's models, smooths their skin, and labels them."""
 
 import argparse
-import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -114,20 +114,14 @@ def main() -> None:
     if not arguments.smoothing >= 0 or (arguments.frames is not None and arguments.frames < 1):
         parser.error("--smoothing must be at least 0, and --frames at least 1")
 
-    reader = video.Reader(
-        arguments.video or video.sample_clip("carphone_pristine"), arguments.frames
-    )
-    faces, seconds = load(Settings(arguments.smoothing)), []
-    with video.Writer(arguments.output, reader) as writer:
-        for pixels in reader:
-            if not seconds:
-                faces.warmup(xlk.asarray(pixels))
-            start = time.perf_counter()
-            result = faces(xlk.asarray(pixels)).numpy()
-            seconds.append(time.perf_counter() - start)
-            writer.write(result)
-    video.report(seconds, result.shape)
-    print(f"wrote {arguments.output}")
+    source, output = arguments.video or video.sample_clip("carphone_pristine"), arguments.output
+    faces = load(Settings(arguments.smoothing))
+    step = video.Timed(faces, faces.warmup)
+    options = {"dtype": xlk.uint8, "frames": arguments.frames, "format": video.format_for(output)}
+    with suppress(KeyboardInterrupt):
+        xlk.video.process(source, output, step, **options)
+        print(f"wrote {output}")
+    step.report()
 
 
 if __name__ == "__main__":

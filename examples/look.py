@@ -1,13 +1,11 @@
 """Gives a video a colour grade, a vignette and a motion trail, and times each frame."""
 
 import argparse
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import video
-from PIL import Image
 
 import xlk
 
@@ -38,16 +36,18 @@ class Look:
 
     def __call__(self, frame: np.ndarray, out: np.ndarray) -> np.ndarray:
         self.frame[...] = frame
+        return self.step(self.frame).numpy(out)
+
+    def step(self, frame: xlk.Tensor) -> xlk.Tensor:
         graded = xlk.any_wise(
-            GRADE, self.frame, saturation=1.25, contrast=0.6, channel_axis=-1, dtype=xlk.float32
+            GRADE, frame, saturation=1.25, contrast=0.6, channel_axis=-1, dtype=xlk.float32
         )
         # What was bright fades out over a few frames.
         self.trail *= 0.88
         xlk.maximum(self.trail, graded, out=self.trail)
-        shown = xlk.any_wise(
+        return xlk.any_wise(
             "O = I0 * I1", self.trail, self.vignette, dtype=xlk.uint8, saturate=True
         )
-        return shown.numpy(out)
 
 
 def main() -> None:
@@ -59,30 +59,21 @@ def main() -> None:
     if arguments.frames is not None and arguments.frames < 1:
         parser.error("--frames must be at least 1")
 
-    reader = video.Reader(arguments.video, arguments.frames)
-    picture = video.picture_beside(arguments.output, reader)
-    print(f"device: {xlk.get_device().name}")
-    look, seconds = None, []
-    with video.Writer(arguments.output, reader) as writer, suppress(KeyboardInterrupt):
-        for frame in reader:
-            if look is None:
-                start = time.perf_counter()
-                look, result = Look(frame.shape), np.empty(frame.shape, np.uint8)
-                look(np.zeros_like(frame), result)  # compile before the stream starts
-                print(f"warm-up: {time.perf_counter() - start:.2f} s")
-            start = time.perf_counter()
-            with xlk.no_compile():
-                look(frame, result)
-            seconds.append(time.perf_counter() - start)
-            if len(seconds) in (1, (reader.count or 60) // 3):
-                pair = np.hstack([frame, result])
-            writer.write(result)
-    if not seconds:
-        raise KeyboardInterrupt
+    source, output = video.or_sample(arguments.video), arguments.output
+    picture = video.picture_beside(output, source)
+    look = None
 
-    Image.fromarray(pair).save(picture)
-    video.report(seconds, result.shape)
-    print(f"wrote {arguments.output} and {picture}")
+    def warm_up(frame: xlk.Tensor) -> None:
+        nonlocal look
+        look = Look(frame.shape)
+        look.step(xlk.zeros_like(frame))  # black leaves no trail
+
+    step = video.Timed(lambda frame: look.step(frame), warm_up)
+    options = {"dtype": xlk.uint8, "frames": arguments.frames, "format": video.format_for(output)}
+    with suppress(KeyboardInterrupt):
+        xlk.video.process(source, output, step, **options)
+        print(f"wrote {output}")
+    step.report(picture)
 
 
 if __name__ == "__main__":

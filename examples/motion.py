@@ -62,17 +62,18 @@ def main() -> None:
     if args.frames is not None and args.frames < 1:
         parser.error("--frames is at least 1")
 
-    reader, previous, shares = video.Reader(args.video, args.frames), None, []
-    with video.Writer(args.output, reader) as writer:
-        for pixels in reader:
-            frame = xlk.asarray(pixels)
-            before = frame if previous is None else previous
-            active = active_cells(frame, before, args.cell, args.threshold)
-            drawn = box_regions(draw(frame, active, args.cell), active, args.cell)
-            writer.write(drawn.numpy())
-            shares.append(active.numpy().mean())
-            previous = frame
-    print(f"wrote {args.output}: {len(shares)} frames, {np.mean(shares):.1%} of the cells active")
+    previous, shares = None, []
+
+    def step(frame: xlk.Tensor) -> xlk.Tensor:
+        nonlocal previous
+        before, previous = frame if previous is None else previous, frame
+        active = active_cells(frame, before, args.cell, args.threshold)
+        shares.append(xlk.mean(active).item())
+        return box_regions(draw(frame, active, args.cell), active, args.cell)
+
+    options = {"dtype": xlk.uint8, "frames": args.frames, "format": video.format_for(args.output)}
+    count = xlk.video.process(video.or_sample(args.video), args.output, step, **options)
+    print(f"wrote {args.output}: {count} frames, {np.mean(shares):.1%} of the cells active")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import socket
 import sys
+from fractions import Fraction
 
 import av
 import dask
@@ -9,7 +10,9 @@ import numpy as np
 import pytest
 from distributed import LocalCluster
 
+import xlk
 from tests.support import ROOT, run_python, sample
+from tests.video import clips
 
 EXAMPLE = ROOT / "examples" / "distribute.py"
 FRAMES = 45
@@ -58,6 +61,13 @@ def read(path):
         return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
 
 
+def decoded(path):
+    """By xlk, in one go. It rounds otherwise than PyAV does."""
+    frames = np.stack([frame.numpy() for frame in xlk.video.Reader(path)])
+    assert abs(frames.astype(int) - read(path)).max() <= 3
+    return frames
+
+
 @pytest.fixture(scope="module")
 def clip(tmp_path_factory):
     return write_clip(tmp_path_factory.mktemp("clip") / "in.mp4")
@@ -65,7 +75,7 @@ def clip(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def expected(distribute, clip):
-    look, frames = distribute.make_look(), read(clip)
+    look, frames = distribute.make_look(), decoded(clip)
     results = np.stack([look(frame).numpy() for frame in frames])
     assert results.shape == frames.shape and (results != frames).mean() > 0.5
     return results
@@ -78,7 +88,7 @@ def test_segments_hold_each_frame_once(distribute, tmp_path, name):
     for length in (1, 4, FRAMES):
         segments = distribute.cut(stamps, length)
         frames = [frame for segment in segments for frame in job.frames(*segment)]
-        np.testing.assert_array_equal(frames, read(path))
+        np.testing.assert_array_equal(frames, decoded(path))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
@@ -125,6 +135,21 @@ def test_progress_and_the_usual_encoding(distribute, clip, expected, tmp_path, c
         assert np.corrcoef(frame.ravel(), wanted.ravel())[0, 1] > 0.8
 
 
+@pytest.mark.parametrize("name", ["out.mp4", "out.mkv"])
+def test_the_pieces_keep_times_sound_and_shape(distribute, tmp_path, name):
+    times = [Fraction(n * n + 30 * n + 500, 1000) for n in range(20)]
+    more = {"times": times, "sound": ["aac"], "turn": (-90,), "aspect": Fraction(4, 3)}
+    source, target = clips.write(tmp_path / "in.mp4", 20, **more), tmp_path / name
+    job, stamps = distribute.survey(source, False, name[-3:])
+    pieces = map(job.render, distribute.cut(stamps, 6))
+    with xlk.video.Reader(source) as reader:
+        assert distribute.join(pieces, target, job.rate, 20, reader) == 20
+    before, after = clips.play(source), clips.play(target)
+    assert (after.times, after.tags, after.aspect) == (before.times, before.tags, Fraction(3, 4))
+    assert after.rgb().shape == (20, 80, 48, 3)
+    assert clips.listen(target)[1:] == pytest.approx(clips.listen(source)[1:], abs=0.01)
+
+
 def test_bad_input_is_one_line(distribute, clip, tmp_path, monkeypatch):
     def error(*arguments):
         monkeypatch.setattr(sys, "argv", ["distribute.py", *map(str, arguments)])
@@ -136,7 +161,7 @@ def test_bad_input_is_one_line(distribute, clip, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "text.mp4").write_text("not a video")
     assert "no such file" in error("missing.mp4")
-    assert "cannot process text.mp4" in error("text.mp4")
+    assert "cannot read text.mp4" in error("text.mp4")
     assert "time stamps" in error(write_clip(tmp_path / "raw.h264"))
     assert "it is the input" in error(clip, "-o", clip)
     assert "cannot write" in error(clip, "-o", "missing/out.mp4")

@@ -16,10 +16,11 @@ def test_from_no_face_to_four(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     faces, scene = map(importlib.import_module, ("faces", "benchmarks.groups.faces"))
     effect, reads, read = faces.load(faces.Settings()), [], xlk.transfers.read
-    effect.warmup(xlk.asarray(scene.scene(0)))
+    scenes = [scene.scene(count) for count in range(5)]
+    effect.warmup(xlk.asarray(scenes[0]))
     monkeypatch.setattr(xlk.transfers, "read", lambda x, to: reads.append(x.size) or read(x, to))
-    for count in range(5):
-        frame, effect.settings.smoothing = scene.scene(count), 40.0 + count
+    for count, frame in enumerate(scenes):
+        effect.settings.smoothing = 40.0 + count
         with xlk.no_compile(retrace=False):
             result = effect(xlk.asarray(frame)).numpy()
         is_green = (result == faces.GREEN).all(-1)
