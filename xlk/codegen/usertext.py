@@ -5,10 +5,11 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
+from xlk.codegen import text_limits
 from xlk.codegen.environment import USER_FILE, user_block, user_places
+from xlk.codegen.text_limits import Token
 from xlk.errors import CompileError
 
 MAX_TEXT_BYTES = 64 * 1024
@@ -66,13 +67,6 @@ def explain(texts: Sequence[UserText], source: str, log: str) -> str:
     return next((text for text in texts if found and text.tag in found[0]), texts[0]).explain(log)
 
 
-@dataclass(frozen=True)
-class Token:
-    kind: str
-    text: str
-    start: int
-
-
 class UserText:
     """C statements from a user. `code` is what the compiler sees: the same lines, with `f` after
     each floating literal unless `doubles` is set."""
@@ -84,6 +78,9 @@ class UserText:
         self.tokens = [token for token in found if token.kind != "comment"]
         self.words = {token.text for token in self.tokens if token.kind == "word"}
         self._check_brackets()
+        if token := text_limits.too_deep(self.tokens):
+            raise self.error(token.start, "this is nested too deeply: split it into statements")
+        self.check_arrays(1)
         self._suffixes = [
             token.start + len(token.text)
             for token in self.tokens
@@ -100,6 +97,15 @@ class UserText:
     @property
     def may_loop(self) -> bool:
         return not self.words.isdisjoint(("for", "while", "goto"))
+
+    def check_arrays(self, items: int) -> None:
+        """`items` is the number of work-items that share a stack, each with arrays of its own."""
+        total = 0
+        for name, size in text_limits.arrays(self.tokens):
+            if (total := total + size * items) > text_limits.MAX_ARRAY_BYTES:
+                limit = f"the limit of {text_limits.MAX_ARRAY_BYTES >> 20} MiB"
+                whose = f" of {items} work-items" * (items > 1)
+                raise self.error(name.start, f"the arrays{whose} pass {limit}: use a tensor")
 
     def subscripts(self) -> Iterator[tuple[Token, int]]:
         """Each `name[3]` whose subscript is a plain number."""

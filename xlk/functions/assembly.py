@@ -47,6 +47,9 @@ def _operands(arrays: Sequence[TensorLike], out: Out) -> list[Any]:
     return parts if are_plain else _parts(parts, out)
 
 
+_MAX_ORDER = 2**16  # of a difference, which takes a launch for each
+
+
 @naming("concat")
 @borrowing
 def concat(arrays: Sequence[TensorLike], /, axis: int | None = 0, *, out: Out = None) -> Tensor:
@@ -233,12 +236,14 @@ def diff(
     axis = normalize_axis(axis, tensor.ndim)
     if operator.index(n) < 0:
         raise ValueError(f"the order n is negative: {n}")
+    if n > _MAX_ORDER:
+        raise ValueError(f"the order n, {n:,}, passes the limit of {_MAX_ORDER:,}")
     if n and (prepend is not None or append is not None):
         edge = (*tensor.shape[:axis], 1, *tensor.shape[axis + 1 :])
         parts = as_tensors(*(part for part in (prepend, tensor, append) if part is not None))
         tensor = concat([part if part.ndim else broadcast_to(part, edge) for part in parts], axis)
     difference = elementwise.not_equal if tensor.dtype == dtypes.bool_ else elementwise.subtract
-    for left in reversed(range(n)):
+    for left in reversed(range(min(n, max(tensor.shape[axis], 1)))):  # by then it is empty
         later, earlier = (tensor[along(axis, part)] for part in (slice(1, None), slice(-1)))
         tensor = difference(later, earlier, out=None if left else out)
     return tensor if n else dispatch.copy(tensor, out)

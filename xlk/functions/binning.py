@@ -33,6 +33,8 @@ from xlk.transfers import HostArray, Out, TensorLike, as_tensor, as_tensors
 
 __all__ = ["bincount", "digitize", "histogram", "interp"]
 
+_MAX_BINS = 2**24
+
 
 @naming("bincount")
 @borrowing
@@ -105,8 +107,8 @@ def _real(x: Tensor) -> DType:
 
 
 def _equal_edges(x: Tensor, bins: int, limits: Any) -> Tensor:
-    if bins < 1:
-        raise ValueError(f"bins must be at least 1, not {bins}")
+    if not 1 <= bins <= _MAX_BINS:
+        raise ValueError(f"bins must be at least 1 and at most {_MAX_BINS:,}, not {bins}")
     real = _real(x)
     if limits is not None or not x.size:
         return asarray(compute(_edges_between, limits, bins, real), device=x.device)

@@ -17,7 +17,7 @@ from xlk.errors import named as named_error
 from xlk.errors import naming
 from xlk.layout import Layout, Shape, ShapeLike, as_shape
 from xlk.plans.any_wise import gives_tuple, plan_any_wise, result_shape
-from xlk.plans.custom import Parameters, Template, plan_template
+from xlk.plans.custom import MAX_LOOP_STEPS, Parameters, Template, plan_template
 from xlk.plans.plan import OperandForm, Plan
 from xlk.tensor import Tensor
 from xlk.transfers import Out, TensorLike
@@ -168,11 +168,13 @@ def _key(value: Any) -> tuple[Any, ...]:
     """Equal only for values that render alike: 1, 1.0 and True differ, as do 0.0 and -0.0."""
     if isinstance(value, Mapping):
         return dict, tuple((_key(name), _key(item)) for name, item in value.items())
+    if isinstance(value, range) and value[MAX_LOOP_STEPS:]:
+        raise ValueError(f"{value} passes the limit of {MAX_LOOP_STEPS:,} steps")
     if isinstance(value, tuple | list | range):
         return type(value), tuple(map(_key, value))
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | np.generic):
         return value.dtype, value.shape, value.tobytes()
-    if value is None or isinstance(value, str | int | float | np.generic | np.dtype | type):
+    if value is None or isinstance(value, str | int | float | np.dtype | type):
         return type(value), repr(value)
     raise TypeError(
         "a template parameter is a number, string, dtype or NumPy array, or a list or dict of "

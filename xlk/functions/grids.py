@@ -16,7 +16,7 @@ from xlk.functions.assembly import stack
 from xlk.functions.casting import astype
 from xlk.functions.creation import arange, empty, linspace
 from xlk.functions.views import broadcast_arrays, moveaxis
-from xlk.layout import Axes, ShapeLike, as_shape, normalize_axes
+from xlk.layout import Axes, Layout, ShapeLike, as_shape, normalize_axes
 from xlk.options import choice
 from xlk.plans.elementwise import plan_map
 from xlk.runtime.selection import DeviceLike
@@ -43,6 +43,7 @@ def indices(
     """Each element's coordinates in a grid of this shape, with the axis first. `sparse` gives a
     tuple of vectors that broadcast to the same."""
     shape, dtype = as_shape(dimensions), as_dtype(dtype)
+    Layout(shape, dtype)  # refuses too many dimensions, before a vector is made for each
     vectors = _spread([arange(extent, dtype=dtype, device=device) for extent in shape])
     if sparse:
         return vectors

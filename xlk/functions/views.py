@@ -25,6 +25,8 @@ __all__ = [
     "swapaxes", "transpose", "unstack",
 ]  # fmt: skip
 
+_MAX_PARTS = 2**22  # each is a Python object, and takes microseconds to make
+
 
 @naming("broadcast_shapes")
 def broadcast_shapes(*shapes: ShapeLike) -> Shape:
@@ -222,6 +224,7 @@ def split(
     if is_one_int(indices_or_sections):
         if cuts[0] <= 0 or extent % cuts[0]:
             raise ValueError(f"axis {axis} of {tensor.shape} has no {cuts[0]} equal parts")
+        _check_parts(cuts[0])
         cuts = tuple(part * extent // cuts[0] for part in range(1, cuts[0]))
     return [tensor[along(axis, slice(a, b))] for a, b in pairwise((0, *cuts, extent))]
 
@@ -231,7 +234,13 @@ def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """A view for each index along `axis`."""
     tensor = as_tensor(x)
     axis = axis_of(axis, tensor.ndim)
+    _check_parts(tensor.shape[axis])
     return tuple(tensor[along(axis, i)] for i in range(tensor.shape[axis]))
+
+
+def _check_parts(count: int) -> None:
+    if count > _MAX_PARTS:
+        raise ValueError(f"{count:,} parts pass the limit of {_MAX_PARTS:,}")
 
 
 @naming("diagonal")

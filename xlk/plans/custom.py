@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import re
 import traceback
@@ -24,6 +25,7 @@ from xlk.plans.any_wise import MAX_OPERANDS, scalar_dtype
 from xlk.plans.plan import Plan
 
 _GROUP_WORDS = re.compile(r"barrier|(__)?local|get_(local|group)_id|get_local_size|get_num_groups")
+MAX_LOOP_STEPS, MAX_RENDERED = 2**20, 4 * 2**20
 _RUN = 4096  # work-items of one row that a CPU item owns
 
 
@@ -57,6 +59,20 @@ class TensorHook:
             from_float = ctype.convert(value, self._real, self.dtype)
             converted = f"(1 ? 1 : {value}) / 2 != 0 ? {from_float} : ({want}){value}"
         return self._operand.store(*index, value=converted)
+
+
+class _LimitedRanges:
+    """A template's `range`. It counts the steps of all the loops, so nested ones are caught too."""
+
+    def __init__(self) -> None:
+        self._steps = 0
+
+    def __call__(self, *bounds: int) -> range:
+        steps = range(*bounds)
+        self._steps += len(steps[: MAX_LOOP_STEPS + 1])
+        if self._steps > MAX_LOOP_STEPS:
+            raise ValueError(f"its loops pass the limit of {MAX_LOOP_STEPS:,} steps: loop in C")
+        return steps
 
 
 @dataclass(frozen=True)
@@ -95,7 +111,12 @@ class Template:
 
     def render(self, names: dict[str, Any]) -> str:
         try:
-            return self.compiled.render(names)
+            text = io.StringIO()
+            for part in self.compiled.generate({"range": _LimitedRanges()} | names):
+                if text.tell() + len(part) > MAX_RENDERED:
+                    raise ValueError(f"its text passes the limit of {MAX_RENDERED >> 20} MiB")
+                text.write(part)
+            return text.getvalue()
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno or 1 for frame in frames if frame.filename == "<template>"]
@@ -144,6 +165,8 @@ def plan_template(
         names[name] = TensorHook(kernel.output(name, view), real)
 
     text = UserText(f"{template.name} (as rendered)", template.render(names), doubles=doubles)
+    if local is not None and plan.target.is_cpu and text.words.isdisjoint(("local", "__local")):
+        text.check_arrays(math.prod(local))
     kernel.admit(text)
     body = "".join(constants) + text.block
     if local is not None:

@@ -108,7 +108,7 @@ def plan_morphology(
         rows = ((dy, min(reach, widest)) for dy, reach in enumerate(reaches, -ry))
         spans = tuple((dy, -reach, reach) for dy, reach in rows if abs(dy) <= tallest)
         # By then each pixel has met every other that it ever will.
-        stencils = [window(spans)] * _passes(min(iterations, height + width))
+        stencils = [window(spans)] * min(_passes(iterations), height + width)
     else:
         stencils = [window(shape)] * _passes(iterations)
 
