@@ -5,7 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 # Saving binaries doubles compile time, and pinned workers of parallel test runs would collide.
-os.environ.setdefault("XLK_CACHE_DIR", "off")
+# A test that wants a disk cache names a folder of its own, so the user's is left alone.
+os.environ["XLK_CACHE_DIR"] = "off"
 os.environ.setdefault("POCL_AFFINITY", "0")
 
 # Nearly every example compiles a kernel, so there are few of them, and always the same.

@@ -18,8 +18,16 @@ MAX_STACK = 256 * 1024
 PROCESSORS = {8: "haswell", 16: "skylake-avx512"}
 
 
-def clang(source, width, *options):
-    command = [shutil.which("clang-15") or "clang", "-x", "cl", "-cl-std=CL1.2", "-w", "-o", "-"]
+def clang(source, width, *options, compiler=None):
+    command = [
+        compiler or shutil.which("clang-15") or "clang",
+        "-x",
+        "cl",
+        "-cl-std=CL1.2",
+        "-w",
+        "-o",
+        "-",
+    ]
     command += ["-target", "x86_64-linux-gnu", f"-march={PROCESSORS[width]}", *options, "-"]
     done = subprocess.run(command, input=source.encode(), capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
@@ -92,6 +100,19 @@ def test_no_built_in_is_given_more_than_a_register():
         found = dict(zip(names, pool.map(wide_calls, names), strict=True))
     assert wide_calls("__kernel void k(__global float16 *x) { *x = sin(*x); }")
     assert not {names[source]: calls for source, calls in found.items() if calls}
+
+
+@pytest.mark.parametrize(("width", "products"), [(8, "pairs"), (16, "vnni")])
+def test_the_newest_clang_takes_the_source(width, products):
+    """The next PoCL is built on it, and the x86 built-ins change their types from time to time."""
+    if not (compiler := os.environ.get("XLK_NEWEST_CLANG")):
+        pytest.skip("set XLK_NEWEST_CLANG to its path")
+    traits = CPU | {"vector_width": width, "byte_products": products, "fp64": True}
+    calls = CALLS | calls_of_each_dtype()
+    sources = {launch.source for call in calls.values() for launch in launches(call, **traits)}
+    assert any("__builtin_ia32_" in source for source in sources)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda x: clang(x, width, "-O0", "-S", compiler=compiler), sources))
 
 
 @pytest.mark.parametrize("width", PROCESSORS)

@@ -44,7 +44,8 @@ def test_an_address_space_limit_empties_the_pool_and_is_then_a_clean_error():
     need_cpu()
     code = """
 import resource, xlk
-xlk.ones(9).numpy()
+xlk.ones(9).numpy(), xlk.ones(2**20)[-1].item()  # compiling takes address space too
+xlk.release_memory()
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 150 * 2**20,) * 2)
 xlk.empty(100 * 2**18)
@@ -57,7 +58,8 @@ except xlk.OutOfMemoryError:
     del held
     print(xlk.ones(80 * 2**18)[-1].item())
 """
-    assert run_python("-c", code).split() == ["100", "0", "1.0"]
+    # Otherwise a worker's first malloc reserves 64 MiB, whenever that thread first runs.
+    assert run_python("-c", code, MALLOC_ARENA_MAX=1).split() == ["100", "0", "1.0"]
 
 
 @pytest.mark.parametrize("call", ["launch", "copy"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -98,7 +99,10 @@ class CType:
         if not math.isfinite(rounded):
             name = "NAN" if math.isnan(rounded) else "INFINITY" if rounded > 0 else "-INFINITY"
             return f"({self.scalar})({name})"
-        text = str(rounded) + ("f" if self.bits == 32 else "")
+        # `str` would follow the host program's print options, which may drop digits.
+        is_plain = not rounded or 1e-4 <= abs(rounded) < 1e7
+        write: Any = np.format_float_positional if is_plain else np.format_float_scientific
+        text: str = write(rounded, trim="0") + ("f" if self.bits == 32 else "")
         return f"({text})" if text.startswith("-") else text
 
     def cast(self, code: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 from typing import Any
 
@@ -24,6 +25,22 @@ __all__ = ["from_dlpack", "from_pyopencl"]
 DLPACK_CPU = (1, 0)
 PICKLE_FORMAT = 1
 
+_IS_COPIED = 2
+_contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _Versioned(ctypes.Structure):
+    """The start of DLPack's DLManagedTensorVersioned."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+    )
+
 
 def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
     """A tensor from an object that exports host memory through DLPack. The data is copied, unless
@@ -41,13 +58,27 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
         raise BufferError(str(named("from_dlpack", error))) from None
 
 
-def to_dlpack(x: Tensor, *, stream: Any = None, copy: bool | None = None, **request: Any) -> Any:
+def to_dlpack(
+    x: Tensor,
+    *,
+    stream: Any = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
+    if dl_device is not None and tuple(dl_device) != DLPACK_CPU:
+        raise BufferError(f"__dlpack__: a tensor is exported to the CPU, not to {dl_device}")
     try:
-        array = x.numpy(copy=copy is not False)
+        array: Any = x.numpy(copy=copy is not False)
     except ValueError as error:
         raise BufferError(str(named("__dlpack__", error))) from None
-    given = {name: value for name, value in request.items() if value is not None}
-    return array.__dlpack__(stream=stream, **given)
+    # NumPy 2.0 has only the capsule without a version, which every consumer takes.
+    if max_version is None or max_version[0] < 1 or np.lib.NumpyVersion(np.__version__) < "2.1.0":
+        return array.__dlpack__(stream=stream)
+    capsule = array.__dlpack__(stream=stream, max_version=max_version)
+    if copy is not False:  # NumPy would say so only after making a second copy
+        _Versioned.from_address(_contents(capsule, b"dltensor_versioned")).flags |= _IS_COPIED
+    return capsule
 
 
 @naming("from_pyopencl")

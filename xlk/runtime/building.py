@@ -21,7 +21,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from xlk.errors import CompileError, DeviceError
-from xlk.runtime import disk_cache, driver, helper_main, helpers, notice, pocl, signals, streams
+from xlk.runtime import (
+    adapter,
+    disk_cache,
+    driver,
+    helper_main,
+    helpers,
+    notice,
+    pocl,
+    signals,
+    streams,
+)
 from xlk.runtime.device import Device
 from xlk.runtime.helper_main import IdleLaunch
 
@@ -46,8 +56,9 @@ class Job:
     explain: Callable[[str], str] | None = None  # turns a build log into a message
 
     @property
-    def text(self) -> bytes:
-        return self.source.encode(errors="replace")
+    def text(self) -> str:
+        """Without the lone surrogates that a user's comment may hold."""
+        return self.source.encode(errors="replace").decode()
 
 
 def options(device: Device) -> bytes:
@@ -80,14 +91,16 @@ def from_binary(device: Device, key: str, binary: bytes | None) -> Any:
     """The program, or None if the driver refuses the binary."""
     if binary is None:
         return None
-    cl = driver.opencl()
     _make_room(device, key)
     try:
-        program = cl._cl._Program(device._queue.context, [device._cl_device], [binary])
-        program._build(options(device), [device._cl_device])
-    except cl.Error:
+        return _program(device, binary)
+    except (adapter.BuildFailure, driver.opencl().Error):
         return None
-    return program
+
+
+def _program(device: Device, code: str | bytes) -> Any:
+    context, hardware = device._queue.context, device._cl_device
+    return adapter.program(driver.opencl(), context, hardware, code, options(device))
 
 
 def _from_helpers(device: Device, jobs: Sequence[Job]) -> list[bytes | None]:
@@ -150,16 +163,11 @@ def _build_here(device: Device, job: Job) -> Any:
 
 
 def _from_source(device: Device, job: Job) -> Any:
-    cl = driver.opencl()
-    # pyopencl.Program would add a cache of its own, and warnings that hold the whole build log.
-    program = cl._cl._Program(device._queue.context, job.text)
     try:
-        program._build(options(device), [device._cl_device])
-    except cl.Error as error:
-        log = program.get_build_info(device._cl_device, cl.program_build_info.LOG) or str(error)
+        return _program(device, job.text)
+    except adapter.BuildFailure as log:
         plain = f"{job.name}: the driver could not build it:\n{log}"
-        raise CompileError(job.explain(log) if job.explain else plain) from None
-    return program
+        raise CompileError(job.explain(str(log)) if job.explain else plain) from None
 
 
 def _make_room(device: Device, key: str, kernels: int = 1) -> None:

@@ -21,7 +21,7 @@ import numpy as np
 from xlk.codegen.chain import COUNTER_WORDS, FIXED_COUNTERS, MAX_BUFFERS, MAX_NUMBERS
 from xlk.codegen.kernel import Launch
 from xlk.layout import ceil_div, round_up
-from xlk.runtime import driver, profiler
+from xlk.runtime import adapter, driver, profiler
 from xlk.runtime.device import Device
 
 _HEAD = struct.Struct("=4q")  # the first word, the steps, the lanes, and where to keep addresses
@@ -124,6 +124,7 @@ class Chain:
             table += [number for pair in pairs for number in pair]
         addresses = [0] * round_up(len(self._kept) or 1, MAX_BUFFERS)
         counters = [0] * COUNTER_WORDS * (FIXED_COUNTERS + self._lanes)
+        self._set_bytes = adapter.bytes_setter(kernel)
         # A kernel does not hold on to its arguments.
         self._own = [self._buffer(words) for words in (table, addresses, counters)]
         for position, buffer in enumerate(self._own, MAX_BUFFERS):
@@ -174,7 +175,7 @@ class Chain:
             self._queue.launch(kernel, self._grid, (1,), self._cost)
 
     def _set_call(self, arguments: bytes) -> None:
-        self.kernel._set_arg_buf(MAX_BUFFERS + len(self._own), arguments)
+        self._set_bytes(MAX_BUFFERS + len(self._own), arguments)
 
 
 def _words(

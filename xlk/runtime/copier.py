@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from typing import Any
 
+from xlk.runtime import adapter
 from xlk.runtime.host_memory import HostArray, address_of
 
 # A smaller array is copied before the workers have woken and reported back.
@@ -38,5 +39,5 @@ class Copier:
         with queue.lock, queue.errors():
             kernel.set_arg(0, target[0])
             kernel.set_arg(1, source[0])
-            kernel._set_arg_buf(2, struct.pack("=4q", target[1], source[1], count, 0))
+            adapter.bytes_setter(kernel)(2, struct.pack("=4q", target[1], source[1], count, 0))
             queue.launch(kernel, (_GROUPS,), (1,), count)

@@ -67,13 +67,12 @@ def save(key: str, binary: bytes) -> None:
     if (where := folder()) is None:
         return
     with suppress(OSError):
-        handle, name = tempfile.mkstemp(dir=where, suffix=".part")
+        part = folders.new_file(where)
         try:
-            with os.fdopen(handle, "wb") as file:
-                file.write(_checksum(key, binary) + binary)
-            os.replace(name, where / key)
+            part.write_bytes(_checksum(key, binary) + binary)
+            os.replace(part, where / key)
         finally:
-            Path(name).unlink(missing_ok=True)
+            part.unlink(missing_ok=True)
 
 
 def entries() -> list[tuple[str, int]]:

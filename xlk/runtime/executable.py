@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from xlk.codegen.kernel import Launch
 from xlk.plans.plan import Plan
-from xlk.runtime import chaining, driver, profiler, programs
+from xlk.runtime import adapter, chaining, driver, profiler, programs
 from xlk.runtime.chain import Chain
 from xlk.runtime.device import Device
 from xlk.runtime.pool import Storage, size_class
@@ -49,7 +49,7 @@ class _Step:
 
     __slots__ = (
         "buffers", "cost", "grid", "has_items", "kernel", "local", "name", "packing", "queue",
-        "scalars", "sizes", "source", "spilled",
+        "scalars", "set_bytes", "sizes", "source", "spilled",
     )  # fmt: skip
 
     def __init__(self, device: Device, launch: Launch) -> None:
@@ -63,7 +63,7 @@ class _Step:
         self.grid, self.local, self.cost = launch.grid, launch.local, launch.cost
         binding = launch.binding
         self.buffers, self.scalars, self.sizes = binding.buffers, binding.scalars, binding.sizes
-        self.packing = binding.packing
+        self.packing, self.set_bytes = binding.packing, adapter.bytes_setter(self.kernel)
         self.spilled = self._buffer(binding.spilled) if binding.spilled else None
 
     def _buffer(self, data: bytes) -> Any:
@@ -82,8 +82,7 @@ class _Step:
             position += 1
         for slot, convert in self.scalars:
             numbers.append(convert(slots[slot]))
-        # `set_arg` finds out that this is bytes by raising, which takes 30 µs.
-        kernel._set_arg_buf(position, struct.pack(self.packing, *numbers) + self.sizes)
+        self.set_bytes(position, struct.pack(self.packing, *numbers) + self.sizes)
         if self.spilled is not None:
             kernel.set_arg(position + 1, self.spilled)
         if profiler.active.get():
@@ -99,7 +98,7 @@ class _Step:
             zeros = self._buffer(bytes(1 if self.spilled is None else self.spilled.size))
             for position in range(count):
                 self.kernel.set_arg(position, zeros)
-            self.kernel._set_arg_buf(count, bytes(size))
+            self.set_bytes(count, bytes(size))
             if self.spilled is not None:
                 self.kernel.set_arg(count + 1, zeros)
             self.queue.launch(self.kernel, self.grid, self.local, math.inf)
@@ -183,7 +182,14 @@ class Executable:
         found += self.allocations
         for step in self._steps:
             if isinstance(step, _Step):
-                found += [step, step.buffers, step.scalars, *step.buffers, *step.scalars]
+                found += [
+                    step,
+                    step.set_bytes,
+                    step.buffers,
+                    step.scalars,
+                    *step.buffers,
+                    *step.scalars,
+                ]
         return found
 
     def prime(self) -> None:

@@ -1,10 +1,12 @@
-"""The program of a helper process, which builds for PoCL. It imports nothing of xlk or the user's.
+"""The program of a helper process, which builds for PoCL. It imports neither xlk nor the user's
+code.
 
 It reads one pickled job after another, and answers each with a binary, or with None if it failed.
 """
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import pickle
 import queue
@@ -45,9 +47,18 @@ def _open(identity: tuple[str, str]) -> tuple[Any, Any, Any]:
     return cl, device, cl.Context([device])
 
 
+@cache
+def _adapter() -> Any:
+    """The module beside this one, without the package around it."""
+    path = os.path.join(os.path.dirname(__file__), "adapter.py")
+    spec: Any = importlib.util.spec_from_file_location("adapter", path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
 def _build(
     identity: tuple[str, str],
-    source: bytes,
+    source: str,
     options: bytes,
     launches: Sequence[IdleLaunch],
     groups: str,
@@ -55,8 +66,7 @@ def _build(
     cl, device, context = _open(identity)
     if not source:  # it was only to get ready
         return b""
-    program = cl._cl._Program(context, source)
-    program._build(options, [device])
+    program = _adapter().program(cl, context, device, source, options)
     prime(cl, device, program, launches)
     os.environ["POCL_BINARY_SPECIALIZE_WG"] = groups
     return bytes(program.get_info(cl.program_info.BINARIES)[0])

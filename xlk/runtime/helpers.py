@@ -50,10 +50,10 @@ class Helper:
             start_new_session=True,  # Ctrl-C is for the program, which then ends its helpers
         )
         self._send(([str(folder) for folder in sys.path], niceness))
-        self.start(b"", b"")
+        self.start("", b"")
 
     def start(
-        self, source: bytes, options: bytes, launches: Sequence[IdleLaunch] = (), groups: str = ""
+        self, source: str, options: bytes, launches: Sequence[IdleLaunch] = (), groups: str = ""
     ) -> None:
         """The binary is to hold code for these launches, and for work-groups as PoCL names them."""
         self._send((self.identity, source, options, launches, groups))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from xlk.errors import DeviceError, OutOfMemoryError
-from xlk.runtime import driver
+from xlk.runtime import driver, pocl
 
 _HUGE_PAGE = 2**21
 _IDLE_BYTES = 2**27  # that the pool may always keep
@@ -82,8 +82,10 @@ class Pool:
         self._largest: int = device.max_mem_alloc_size
         self._capacity: int = device.global_mem_size
         self.flags = cl.mem_flags.READ_WRITE
-        self._in_host_memory = bool(device.type & cl.device_type.CPU)
-        if self._in_host_memory:
+        is_cpu = bool(device.type & cl.device_type.CPU)
+        # Another driver's map may be a copy, which must not be unmapped before it has been made.
+        self._maps_its_memory = is_cpu and pocl.is_pocl(device)
+        if is_cpu:
             # Otherwise PoCL allocates at first use, and aborts the process if it cannot.
             self.flags |= cl.mem_flags.ALLOC_HOST_PTR
         self._buffer_type = type("Buffer", (cl.Buffer,), {})  # which can have attributes
@@ -139,7 +141,7 @@ class Pool:
                         buffer = self._buffer_type(
                             self._queue.context, self.flags, min(size, self._largest)
                         )
-                        if self._in_host_memory and size >= 2 * _HUGE_PAGE:
+                        if self._maps_its_memory and size >= 2 * _HUGE_PAGE:
                             _ask_for_huge_pages(self._queue, buffer)
                         self._allocations += 1
                         return buffer
@@ -154,7 +156,7 @@ class Pool:
 
 
 def mapped_bytes(queue: Any, buffer: Any) -> np.ndarray[Any, Any]:
-    """The host memory that a CPU's driver maps for a buffer. It does not keep the buffer alive."""
+    """The host memory that PoCL maps for a buffer. It does not keep the buffer alive."""
     cl = driver.opencl()
     mapped, _ = cl.enqueue_map_buffer(
         queue, buffer, cl.map_flags.READ, 0, buffer.size, "u1", is_blocking=False

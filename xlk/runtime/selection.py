@@ -37,11 +37,24 @@ def devices() -> list[Device]:
         return list(_devices)
 
 
-def _rank(device: Device) -> tuple[int, bool, int, bool]:
+def _rank(device: Device) -> tuple[bool, int, bool, int, bool]:
     hardware = device._cl_device
     kind = ("gpu", "cpu", "accelerator").index(device.kind)
     integrated = device.kind == "gpu" and bool(hardware.host_unified_memory)
-    return kind, integrated, -hardware.max_compute_units, pocl.is_wheel(hardware)
+    return (
+        _is_too_old(device),
+        kind,
+        integrated,
+        -hardware.max_compute_units,
+        pocl.is_wheel(hardware),
+    )
+
+
+def _is_too_old(device: Device) -> bool:
+    hardware = device._cl_device
+    return any(
+        re.match(r"OpenCL (C )?1\.[01]\b", x) for x in (hardware.version, hardware.opencl_c_version)
+    )
 
 
 def fault(device: Device) -> str | None:
@@ -57,6 +70,8 @@ def fault(device: Device) -> str | None:
 
 
 def _probe(device: Device) -> None:
+    if _is_too_old(device):
+        raise DeviceError(f"xlk needs OpenCL 1.2, and this is {device._cl_device.opencl_c_version}")
     pocl.check_linker(device._cl_device)
     queue, result = device._queue, np.zeros(4, np.int32)
     source = environment.get_template("probe.cl.j2").render(copies=queue.copies_by_kernel)

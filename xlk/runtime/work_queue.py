@@ -106,7 +106,7 @@ class WorkQueue:
         self.finish()
         event = self._enqueue(self._timed_queue, kernel, grid, local)
         event.wait()
-        return float(event.profile.end - event.profile.start) * 1e-9
+        return float(event.profile.end - event.profile.start) * _tick(self.cl_queue.device)
 
     @cached_property
     def host_memory(self) -> HostMemory:
@@ -359,6 +359,12 @@ class WorkQueue:
             waiting.wait(event)
         else:
             event.wait()
+
+
+def _tick(device: Any) -> float:
+    """The seconds in a unit of a device's clock. On Apple's chips it is not OpenCL's nanosecond."""
+    is_apple = device.platform.name.strip() == "Apple" and device.name.startswith("Apple")
+    return 125 / 3 * 1e-9 if is_apple else 1e-9
 
 
 def translate(error: Any) -> Error:
