@@ -68,6 +68,7 @@ from xlk.runtime.selection import (
 from xlk.streaming import stream
 from xlk.tensor import Tensor
 from xlk.tracing import jit
+from xlk.tuner import tuning
 
 if _typing.TYPE_CHECKING:
     from xlk import video
@@ -115,7 +116,7 @@ __all__ = [
     "float16", "float32", "float64", "get_device", "image", "inf", "int8", "int16", "int32",
     "int64", "jit", "linalg", "load_model", "memory_info", "nan", "newaxis", "nn", "no_compile",
     "pi", "profile", "random", "release_memory", "set_default_device", "stream", "synchronize",
-    "uint8", "uint16", "uint32", "uint64", "use_device", "warming",
+    "tuning", "uint8", "uint16", "uint32", "uint64", "use_device", "warming",
 ]  # fmt: skip
 __all__ += assembly.__all__
 __all__ += indexing.__all__

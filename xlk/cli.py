@@ -5,10 +5,13 @@ from __future__ import annotations
 import argparse
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
+from functools import partial
 
 import xlk
-from xlk.runtime import disk_cache, driver, pocl, selection
+from xlk.runtime import disk_cache, driver, pocl, selection, tuning
+from xlk.tuner.session import Tuner
 
 _TRIAL = """
 import contextlib, xlk
@@ -86,13 +89,40 @@ def bench(file: str, shapes: dict[str, tuple[int, ...]]) -> int:
     """Prints a model's inputs and outputs, its times and its costliest layers."""
     from xlk.models.timing import report  # it imports every op
 
-    try:
-        for line in report(file, shapes):
-            print(line, flush=True)
-    except (xlk.Error, OSError, MemoryError, ModuleNotFoundError) as error:
-        print(f"xlk: {error}", file=sys.stderr)
-        return 1
+    for line in report(file, shapes):
+        print(line, flush=True)
     return 0
+
+
+def tune(file: str | None, shapes: dict[str, tuple[int, ...]]) -> int:
+    """Tunes a model's layers, or else common calls, and prints a line for each."""
+    from xlk.common_calls import make_common_calls
+    from xlk.models.timing import made_up_inputs  # it imports every op
+
+    if disk_cache.folder() is None:
+        raise ValueError("the disk cache is off, so what tuning finds could not be kept")
+    if shapes and file is None:
+        raise ValueError("--shape is for a model's input, and no model is given")
+    device, work = xlk.get_device(), make_common_calls
+    if file is not None:
+        model = xlk.load_model(file)
+        work = partial(model.warmup, **made_up_inputs(model.inputs, shapes))
+    print(f"tuning {file or 'common calls'} on {device.name}", flush=True)
+    known, start = len(device._target.choices.picks), time.monotonic()
+    with tuning.tuned_by(Tuner(partial(print, flush=True))):
+        work()
+    if count := len(device._target.choices.picks) - known:
+        print(f"{count} choices were made in {time.monotonic() - start:.0f} s, and are kept")
+    else:
+        print("nothing was left to tune; `xlk cache --clear` forgets earlier choices")
+    return 0
+
+
+def check(families: Sequence[str]) -> int:
+    """Compares kernels of each family with NumPy, and fails if any is wrong."""
+    from xlk.checking.report import report
+
+    return report(families)
 
 
 def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
@@ -103,27 +133,44 @@ def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
     return name, tuple(map(int, extents))
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="xlk", description="OpenCL tensors for Python.")
     parser.add_argument("--version", action="version", version=f"xlk {xlk.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="list the devices and run a kernel on each")
+    checking = commands.add_parser("check", help="compare the device's results with NumPy's")
+    checking.add_argument("families", nargs="*", metavar="FAMILY", help="only these of the report")
     kept = commands.add_parser("cache", help="print the disk cache's place and size")
-    kept.add_argument("--clear", action="store_true", help="empty it")
+    kept.add_argument("--clear", action="store_true", help="empty it, and forget what was tuned")
     timing = commands.add_parser("bench", help="time an ONNX or TFLite model on made-up inputs")
     timing.add_argument("file", help="the model")
-    timing.add_argument(
-        "--shape",
-        type=_named_shape,
-        action="append",
-        default=[],
-        metavar="NAME=1,3,320,320",
-        help="the shape of an input with dynamic extents; a model's only input needs no NAME=",
-    )
+    search = commands.add_parser("tune", help="find the device's fastest schedules, and keep them")
+    search.add_argument("file", nargs="?", help="a model; without one, common calls are tuned")
+    for command in (timing, search):
+        command.add_argument(
+            "--shape",
+            type=_named_shape,
+            action="append",
+            default=[],
+            metavar="NAME=1,3,320,320",
+            help="the shape of an input with dynamic extents; a model's only input needs no NAME=",
+        )
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
     chosen = parser.parse_args(arguments)
-    if chosen.command == "cache":
-        return cache(clears=chosen.clear)
     try:
-        return info() if chosen.command == "info" else bench(chosen.file, dict(chosen.shape))
+        if chosen.command == "cache":
+            return cache(clears=chosen.clear)
+        if chosen.command == "check":
+            return check(chosen.families)
+        if chosen.command == "info":
+            return info()
+        return (tune if chosen.command == "tune" else bench)(chosen.file, dict(chosen.shape))
+    except (xlk.Error, OSError, MemoryError, ModuleNotFoundError) as error:
+        print(f"xlk: {error}", file=sys.stderr)
+        return 1
     except ValueError as error:  # a bad XLK_SCHEDULE, or a shape that does not fit
         parser.exit(1, f"xlk: {error}\n")

@@ -23,6 +23,7 @@ from xlk.runtime.executable import Executable
 from xlk.runtime.general_plans import is_warming
 from xlk.runtime.programs import counters
 from xlk.runtime.selection import get_device
+from xlk.runtime.tuning import tuner
 from xlk.tensor import Tensor, wrap
 from xlk.transfers import HostArray, Out, TensorLike, as_operand, common_device
 
@@ -92,7 +93,8 @@ def apply_many(
             device = get_device()
         key.append(device)
 
-        executable: Any = None if active or is_warming() else _entries.get(tuple(key))
+        is_special = active or is_warming() or tuner()
+        executable: Any = None if is_special else _entries.get(tuple(key))
         if executable is not None:
             counters.hits += 1
             executable.used = True
@@ -134,7 +136,7 @@ def _directly(
     out: HostArray | None,
     device: Device | None,
 ) -> tuple[Any, ...] | None:
-    if tracer() or is_warming():
+    if tracer() or is_warming() or tuner():
         return None
     try:
         device = device or common_device(*operands)
@@ -248,6 +250,8 @@ def _build(
 ) -> Executable:
     """A strided array is borrowed at some sizes and copied at others. The first call builds the
     kernels for both, so that a warm-up holds for any array of that dtype."""
+    if active := tuner():
+        active.tune_call(signature, operands, device)
     executable = op_cache.build(key, signature, device)
     lent = {id(x._storage) for x in sharing.borrowed.get() or () if not x._layout.is_contiguous}
     if lent and op_cache.is_first_use(executable):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
+from xlk.choices import BY_RULE, Choices
 from xlk.dtypes import DType, compute_dtype, float64
 from xlk.errors import OutOfMemoryError
 from xlk.layout import Layout
@@ -18,6 +20,7 @@ class Target:
     is_cpu: bool = True  # what the hardware really is
     compute_units: int = 2
     vector_width: int = 8  # float32 lanes in a CPU register: 4, 8 or 16
+    last_cache: int = 2**25  # bytes of the largest cache
     max_group: int = 256  # a power of two, at most 256
     local_memory: int = 32768  # bytes, at most 32 KiB
     fp64: bool = True
@@ -29,6 +32,18 @@ class Target:
     # A warming plan is a general one that is built and never run. It also has the kernels that only
     # other sizes need, so its launches may be of any size and in any order.
     warming: bool = field(default=False, compare=False)  # as the kernels are the same
+    # Text that is rendered for one choice holds for any other, as templates never see these.
+    choices: Choices = field(default=BY_RULE, compare=False, repr=False)
+
+    @property
+    def registers(self) -> int:
+        """How many vector registers a CPU has."""
+        return 32 if self.vector_width == 16 else 16
+
+    @property
+    def streamed_bytes(self) -> int:
+        """A result of this size would not stay in the cache, and is better written past it."""
+        return min(max(self.last_cache // 2, 2**22), 2**24)
 
     @property
     def inline_math(self) -> bool:
@@ -38,6 +53,10 @@ class Target:
     def lanes(self, dtype: DType) -> int:
         """The width of the OpenCL vector of `dtype`'s compute type that fills a CPU register."""
         return min(16, self.vector_width * 4 // compute_dtype(dtype).itemsize)
+
+    def choose(self, topic: str, about: object, candidates: Iterable[T]) -> T:
+        """Behind `Plan.choose`. A general plan's kernels must not depend on what was tuned."""
+        return (BY_RULE if self.general else self.choices).pick(topic, about, candidates)
 
     def every(self, chosen: T, *others: T) -> list[T]:
         """For a choice that even a general plan makes by size: a warming plan takes every way."""

@@ -402,7 +402,8 @@ WITHOUT_KERNELS = """
 broadcast_arrays broadcast_shapes broadcast_to expand_dims flip fliplr flipud matrix_transpose
 moveaxis narrow permute_dims rot90 split squeeze swapaxes transpose unstack empty empty_like
 from_dlpack from_pyopencl can_cast finfo iinfo isdtype result_type cache_info clear_cache devices
-get_device memory_info no_compile profile release_memory set_default_device synchronize use_device
+get_device memory_info no_compile profile release_memory set_default_device synchronize tuning
+use_device
 warming atleast_1d atleast_2d atleast_3d diagonal image.read_cube
 Device CompileError DeviceError Error ModelError OutOfMemoryError VideoError
 """.split()

@@ -7,7 +7,7 @@ import xlk
 from tests.support import assert_same, counting, device_with, sample, strided
 from xlk.layout import Layout
 from xlk.nn import scaled_dot_product_attention as attention
-from xlk.plans.attention import choose_schedule, plan_attention
+from xlk.plans.attention import _schedules, plan_attention
 from xlk.plans.plan import Plan
 from xlk.target import Target
 
@@ -52,7 +52,7 @@ def around(*sizes):
 
 
 def schedule_for(rows, columns=12):
-    return choose_schedule(xlk.get_device()._target, xlk.float32, rows, columns)
+    return _schedules(xlk.get_device()._target, xlk.float32, rows, columns)[0]
 
 
 @pytest.mark.parametrize("is_causal", [False, True])

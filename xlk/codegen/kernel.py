@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from xlk.codegen import expression as ex
 from xlk.codegen import library, reuse, usertext, vectors
@@ -29,6 +29,8 @@ from xlk.codegen.view import View
 from xlk.dtypes import DType, compute_dtype, float64
 from xlk.layout import Shape, ceil_div
 from xlk.target import Target
+
+T = TypeVar("T")
 
 # PoCL hands work-groups to its threads in runs of up to 32 per thread, and gives the first thread
 # more than half of a short list. With this many groups the runs are short enough to balance.
@@ -212,6 +214,10 @@ class KernelBuilder:
 
         inputs = template, self.target, parameters
         return reuse.rendered(render, inputs, self._arguments, self._preamble)
+
+    def choose(self, topic: str, about: object, candidates: Iterable[T]) -> T:
+        """`Plan.choose` for a kernel that `jit` may have fused, and so is known by its text."""
+        return self.target.choose(topic, (self._preamble, about), candidates)
 
     def template_state(self) -> object:
         """All that it shows a template, its target and preamble, is in every key of `reuse`."""

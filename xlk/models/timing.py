@@ -39,7 +39,7 @@ def report(file: str, shapes: Mapping[str, Shape]) -> Iterator[str]:
     yield from (f"input   {_declared(port)}" for port in model.inputs)
     yield from (f"output  {_declared(port)}" for port in model.outputs)
 
-    inputs = _made_up_inputs(model.inputs, shapes)
+    inputs = made_up_inputs(model.inputs, shapes)
     yield f"\ntimed with {', '.join(f'{name!r} {x.shape}' for name, x in inputs.items())}"
     yield f"first result: {loading + _timed_run(model, inputs):.2f} s, with loading and compiling"
     runs, deadline = list[float](), time.perf_counter() + _SECONDS
@@ -62,7 +62,7 @@ def _declared(port: Port) -> str:
     return f"{port.name!r}: {port.dtype} {'of any shape' if port.shape is None else port.shape}"
 
 
-def _made_up_inputs(ports: Sequence[Port], shapes: Mapping[str, Shape]) -> dict[str, HostArray]:
+def made_up_inputs(ports: Sequence[Port], shapes: Mapping[str, Shape]) -> dict[str, HostArray]:
     """Noise from 0 to 1 for floats. Other inputs get ones, which suit tokens and masks alike."""
     names = [port.name for port in ports]
     if len(ports) == 1:

@@ -13,7 +13,6 @@ from xlk.codegen.view import View
 from xlk.layout import MAX_DIMENSIONS, Shape, along, ceil_div, normalize_axis
 from xlk.plans.elementwise import emit_copy, emit_map
 from xlk.plans.maps import Map, emit
-from xlk.plans.nest import STREAMED_BYTES
 from xlk.plans.plan import Plan
 
 _MAX_INTERLEAVED = 4
@@ -154,7 +153,7 @@ def _launch_frame(
     sizes = zip(("rows", "columns", "height", "width"), x.shape[:2] + out.shape[:2], strict=True)
     for name, value in (*sizes, ("top", top), ("left", left), ("run", run)):
         kernel.size(name, value)
-    kernel.size("streams", out.layout.nbytes >= STREAMED_BYTES)
+    kernel.size("streams", out.layout.nbytes >= kernel.target.streamed_bytes)
 
     def bits(number: int, view: View) -> str:
         value = ex.cast(view.arg(0), x.dtype)

@@ -6,7 +6,8 @@ kernels/attention/common.cl.j2 explains rows, members, tasks and splits.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeAlias
 
 from xlk import dtypes
@@ -102,45 +103,49 @@ class GpuDecode:
 Schedule: TypeAlias = CpuTiles | CpuDecode | GpuTiles | GpuDecode
 
 
-def choose_schedule(target: Target, dtype: DType, rows: int, columns: int) -> Schedule:
-    """For `rows` query rows that share their keys, computed in `dtype`."""
+def _schedules(target: Target, dtype: DType, rows: int, columns: int) -> Sequence[Schedule]:
+    """The candidates for `rows` query rows that share their keys, computed in `dtype`."""
     if target.general:
         rows, columns = _GENERAL_SHAPE
-    if target.schedule == "gpu" and (schedule := _gpu_schedule(target, dtype, rows, columns)):
-        return schedule
-    lanes, many_registers = target.lanes(dtype), target.vector_width == 16
+    if target.schedule == "gpu" and (schedules := _gpu_schedules(target, dtype, rows, columns)):
+        return schedules
+    lanes, many_registers = target.lanes(dtype), target.registers == 32
     if rows == 1:
-        return CpuDecode(lanes, rows=1, vectors=64 // max(lanes, 8))
+        usual = CpuDecode(lanes, rows=1, vectors=64 // max(lanes, 8))
+        return [usual, replace(usual, ahead=8)]
     if rows <= lanes // 2 or rows <= 4:
-        return CpuDecode(lanes, rows=min(4, lanes), vectors=4 if many_registers else 2)
+        return [CpuDecode(lanes, rows=min(4, lanes), vectors=4 if many_registers else 2)]
     if rows <= lanes:
-        return CpuTiles(lanes, vectors=1, unroll=8)
-    return CpuTiles(lanes, vectors=4 if many_registers else 3, unroll=4)
+        return [CpuTiles(lanes, vectors=1, unroll=8)]
+    shapes = [(4, 4), (3, 8), (2, 8)] if many_registers else [(3, 4), (2, 4)]
+    tiles = [CpuTiles(lanes, vectors, unroll) for vectors, unroll in shapes]
+    return [*tiles, replace(tiles[0], keys=32)]
 
 
-def _gpu_schedule(
-    target: Target, dtype: DType, rows: int, columns: int
-) -> GpuTiles | GpuDecode | None:
-    """The largest that the device holds. None if its groups are too small to share any work."""
+def _gpu_schedules(target: Target, dtype: DType, rows: int, columns: int) -> Sequence[Schedule]:
+    """Those that the device holds, the likeliest first. There are none if its groups are too small
+    to share any work."""
     runs = 1 if columns <= 64 else 2
-    candidates: list[GpuTiles | GpuDecode] = []
-    if rows > 16:
-        candidates += [
-            GpuTiles(16, 8, rows=64, columns=64 * runs, depth=32, slab=32 // runs),
-            GpuTiles(16, 4, rows=32, columns=64 * runs, depth=16, slab=16 // runs),
-            GpuTiles(8, 4, rows=16, columns=64, depth=16, slab=8),
-        ]
-    candidates += [
+    tiles = [
+        GpuTiles(16, 8, rows=64, columns=64 * runs, depth=32, slab=32 // runs),
+        GpuTiles(16, 4, rows=32, columns=64 * runs, depth=16, slab=16 // runs),
+        GpuTiles(8, 4, rows=16, columns=64, depth=16, slab=8),
+        GpuTiles(16, 16, rows=64, columns=64 * runs, depth=32, slab=32 // runs),
+        GpuTiles(16, 8, rows=32, columns=64 * runs, depth=32, slab=32 // runs),
+        GpuTiles(8, 16, rows=64, columns=64 * runs, depth=32, slab=32 // runs),
+        GpuTiles(8, 32, rows=128, columns=64, depth=16, slab=16),
+    ]
+    decodes = [
         GpuDecode(group, rows=1 if rows == 1 else 4, columns=min(64 * runs, 4 * group))
         for group in (128, 32, 4)
     ]
-    for schedule in candidates:
-        if (
-            schedule.group <= target.max_group
-            and schedule.local_bytes(dtype) <= target.local_memory
-        ):
-            return schedule
-    return None
+
+    def is_held(x: GpuTiles | GpuDecode) -> bool:
+        return x.group <= target.max_group and x.local_bytes(dtype) <= target.local_memory
+
+    if rows > 16 and (held := list(filter(is_held, tiles))):
+        return held
+    return list(filter(is_held, decodes))[:2]
 
 
 @dataclass(frozen=True)
@@ -294,10 +299,12 @@ def _emit(plan: Plan, views: dict[str, View], scale: View, offset: View, dtype: 
     *batch, members, queries, columns = out.shape
     keys, depth = views["k"].shape[-2:]
     rows, general = members * queries, plan.target.general
-    schedule = choose_schedule(plan.target, dtype, rows, columns)
+    schedule = plan.choose("attention", _schedules(plan.target, dtype, rows, columns))
     blocks, pieces = ceil_div(rows, schedule.rows), ceil_div(columns, schedule.columns)
     tasks = math.prod(batch) * blocks * pieces
     splits = _count_splits(plan.target, tasks, keys)
+    if splits > 1:
+        splits = plan.choose_count("attention splits", splits)
 
     kernel = plan.kernel()
     sizes = {"rows": rows, "keys": keys, "depth": depth, "blocks": blocks, "pieces": pieces}

@@ -18,7 +18,6 @@ from xlk.codegen import expression as ex
 from xlk.codegen.kernel import KernelBuilder
 from xlk.codegen.view import View
 from xlk.layout import Shape, ceil_div, merge_axes, round_up
-from xlk.plans.nest import STREAMED_BYTES
 from xlk.plans.plan import Map
 
 _SHORT = 4  # channels
@@ -138,7 +137,7 @@ def _launch_shuffle(kernel: KernelBuilder, moves: Sequence[_Move]) -> bool:
     rows = [[place(x.source, n) for n in range(step) for x in pixel] for pixel in pixels]
     loads, shuffles = _shuffles(rows, lanes)
     chunk = round_up(ceil_div(_BYTES_PER_ITEM, len(moves) * size), step)
-    kernel.size("streams", len(moves) * targets[0].layout.nbytes >= STREAMED_BYTES)
+    kernel.size("streams", len(moves) * targets[0].layout.nbytes >= kernel.target.streamed_bytes)
     for name, value in {"chunk": chunk, "total": targets[0].size, "length": length}.items():
         kernel.size(name, value)
     body = kernel.render(
@@ -211,7 +210,7 @@ def _launch_turn(kernel: KernelBuilder, moves: Sequence[_Move]) -> bool:
     sizes = {"rows": rows, "columns": columns, "tiles_down": down, "tiles_across": across}
     for name, value in sizes.items():
         kernel.size(name, value)
-    kernel.size("streams", target.size * size >= STREAMED_BYTES)
+    kernel.size("streams", target.size * size >= kernel.target.streamed_bytes)
     body = kernel.render(
         "moves/turn_cpu.cl.j2",
         t=ctype.compute_type(dtypes.uint32, kernel.target.vector_width),

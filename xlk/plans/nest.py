@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+from xlk.choices import SCALES
 from xlk.codegen.hooks import Index, Operand, Source
 from xlk.codegen.kernel import MAX_GPU_GROUPS, SMALL_GRID, KernelBuilder
 from xlk.codegen.view import NO_SLOT, View
@@ -24,13 +25,11 @@ _DEEP_BYTES = 128  # of the vectors that go through a long chain side by side
 _MIN_ITEM = 8192
 _ITEMS_PER_CORE = 64
 _POSITIONS_PER_GPU_ITEM = 4
+_LEAST_TUNED = 2**16  # elements
 # Rows and columns of a tile for transposed operands, and how many such operands get one.
 TILE = {"cpu": (1024, 32), "gpu": (32, 32)}
 _MAX_TILES = 3
 _MAX_TILE_BYTES = 2**17  # of them all, on a CPU's stack
-# A result of this size would not stay in the cache anyway. A tile's short rows gain sooner.
-STREAMED_BYTES = 2**24
-_STREAMED_TILE_BYTES = 2**23
 _STREAMED_ROW_BYTES = 1024
 # A general nest has at least this many axes, so that one kernel serves the usual ranks.
 GENERAL_RANK = 4
@@ -192,7 +191,8 @@ class Nest:
         if is_plain_copy:
             is_long = length * element_bytes >= _STREAMED_ROW_BYTES
             kernel.size(
-                "streams", is_long and math.prod(self.shape) * element_bytes >= STREAMED_BYTES
+                "streams",
+                is_long and math.prod(self.shape) * element_bytes >= target.streamed_bytes,
             )
         width = target.vector_width * 4 // element_bytes
         if is_deep and not (outer or self._tiles or self._unrolled > 1):
@@ -237,7 +237,8 @@ class Nest:
         body += loops(statement, vectors=vectors)
         if self._tiles:
             kernel.size("m", rows)
-            kernel.size("streams", math.prod(self.shape) * element_bytes >= _STREAMED_TILE_BYTES)
+            least = target.streamed_bytes // 2  # a tile's short rows gain sooner
+            kernel.size("streams", math.prod(self.shape) * element_bytes >= least)
             kernel.size("tiles_down", down := ceil_div(rows, height))
             kernel.size("tiles_across", across := ceil_div(length, breadth))
             self._launch_tiles(body, math.prod(outer) * down * across)
@@ -265,7 +266,8 @@ class Nest:
 
     def _outgrows_the_cache(self) -> bool:
         sizes = [x.operand.view.layout.nbytes for x in self._packets if x.block]
-        return max(sizes) >= STREAMED_BYTES and sum(sizes) >= 3 * STREAMED_BYTES
+        least = self.kernel.target.streamed_bytes
+        return max(sizes) >= least and sum(sizes) >= 3 * least
 
     def _launch_tiles(self, body: str, count: int) -> None:
         if self.kernel.target.schedule == "cpu":
@@ -276,16 +278,18 @@ class Nest:
     def launch_positions(self, body: str, total: int, per_gpu_item: int) -> None:
         """Shares out `total` positions. A CPU's item takes a `chunk` of them."""
         kernel, target = self.kernel, self.kernel.target
+        is_large = total * self._unrolled >= _LEAST_TUNED
+        scale = kernel.choose("map", (body, self.shape), SCALES) if is_large else 1
         if target.schedule == "cpu":
             least = 1 if kernel.unbounded else _MIN_ITEM // self._unrolled
             share = ceil_div(total, _ITEMS_PER_CORE * target.compute_units)
-            chunk = round_up(max(least, share), 64)
+            chunk = round_up(math.ceil(max(least, share) * scale), 64)
             kernel.size("chunk", chunk)
             kernel.launch_items(body, ceil_div(total, chunk))
         else:
             local = target.max_group
             most = (SMALL_GRID - 1) // local if target.is_cpu else MAX_GPU_GROUPS
-            each = 1 if kernel.unbounded else per_gpu_item
+            each = 1 if kernel.unbounded else math.ceil(per_gpu_item * scale)
             kernel.launch_groups(body, (min(most, ceil_div(total, local * each)),), (local,))
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from xlk import dtypes
+from xlk.choices import SCALES
 from xlk.codegen.expression import Expression
 from xlk.codegen.kernel import KernelBuilder, Launch
 from xlk.codegen.view import View
@@ -14,6 +15,7 @@ from xlk.dtypes import DType, Scalar
 from xlk.layout import Layout, Shape
 from xlk.target import Target
 
+T = TypeVar("T")
 OperandForm: TypeAlias = Layout | Scalar | None
 # Called as `planner(plan, *parameters)`. The parameters are hashable: they are in the cache key.
 Planner: TypeAlias = Callable[..., None]
@@ -139,6 +141,19 @@ class Plan:
         """
         self.in_place = True
         return self._identical
+
+    def choose(self, key: str, candidates: Iterable[T]) -> T:
+        """The first candidate, which is the rule's, unless tuning found another to be faster.
+
+        They are plain data, and each must be right for this call. A choice holds for calls of this
+        name with these operands and results, so `key` says what else it depends on.
+        """
+        about = self.name, tuple(self._operands), [view.shape for view in self.results]
+        return self.target.choose(key, about, candidates)
+
+    def choose_count(self, key: str, estimate: int) -> int:
+        """`choose` among counts from a quarter of the estimate to four times it."""
+        return max(1, int(estimate * self.choose(key, SCALES)))
 
     def is_fused(self, view: View) -> bool:
         """Whether `jit` is trying to do without this operand or result in memory. A planner may

@@ -16,7 +16,7 @@ from typing import Any
 from xlk.codegen import chain as source
 from xlk.codegen.kernel import Launch
 from xlk.errors import CompileError
-from xlk.runtime import pocl, programs
+from xlk.runtime import pocl, programs, tuning
 from xlk.runtime.chain import Chain, fits_alone, fitting_runs
 from xlk.runtime.device import Device
 from xlk.runtime.programs import Home
@@ -99,7 +99,7 @@ def _homes(device: Device, launches: Sequence[Launch]) -> list[Home | None]:
     known = known_homes(set(steps))
     pairs = itertools.pairwise(map(_program, known))
     count = 1 + sum(now is None or now is not before for before, now in pairs)
-    spare = len(steps) // _STEPS_PER_CUT
+    spare = 0 if tuning.tuner() else len(steps) // _STEPS_PER_CUT
     if not programs.may_compile() or count <= is_step.count(False) + cuts + spare:
         return known
     try:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import threading
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
+from xlk.choices import Choices
 from xlk.errors import DeviceError
-from xlk.runtime import driver, pocl
+from xlk.runtime import driver, pocl, tuning
 from xlk.runtime.work_queue import WorkQueue
 from xlk.target import Target
 
@@ -34,7 +36,8 @@ class Device:
             else "cpu" if cl_device.type & types.CPU
             else "accelerator"
         )  # fmt: skip
-        self._target = _describe(cl_device, is_cpu=self.kind == "cpu")
+        target = _describe(cl_device, is_cpu=self.kind == "cpu")
+        self._target = replace(target, choices=Choices(tuning.load(cl_device, target)))
 
     def __repr__(self) -> str:
         return f"<xlk.Device {self.kind} {self.name!r}>"
@@ -100,6 +103,7 @@ def _describe(device: Any, *, is_cpu: bool) -> Target:
         is_cpu=is_cpu,
         compute_units=device.max_compute_units,
         vector_width=16 if width >= 16 else 8 if width >= 8 else 4,
+        last_cache=device.global_mem_cache_size or Target.last_cache,
         max_group=1 << (group.bit_length() - 1),
         local_memory=min(32768, device.local_mem_size),
         fp64="cl_khr_fp64" in device.extensions,

@@ -19,7 +19,7 @@ _is_told = False
 @contextmanager
 def compiling(device_name: str) -> Iterator[None]:
     global _spent
-    if _is_told or streams.in_background.get() or not _is_at_a_terminal():
+    if _is_told or streams.in_background.get() or not is_at_a_terminal():
         yield
         return
     timer = threading.Timer(max(_PATIENCE_SECONDS - _spent, 0), _tell, [device_name])
@@ -34,7 +34,7 @@ def compiling(device_name: str) -> Iterator[None]:
         _spent += time.monotonic() - start
 
 
-def _is_at_a_terminal() -> bool:
+def is_at_a_terminal() -> bool:
     with suppress(AttributeError, ValueError):  # a windowed program has no stderr
         return sys.stderr.isatty()
     return False

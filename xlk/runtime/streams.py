@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_RECENT_SECONDS = 2
+RECENT_SECONDS = 2
 # A frame gives up the interpreter at each wait, and would get it back only after Python's 5 ms.
 _SWITCH_SECONDS = 0.0002
 
@@ -23,7 +23,7 @@ _intervals: list[float] = []  # the host's own, once for each block that is runn
 def is_beside_one() -> bool:
     if in_background.get():
         return True
-    own, oldest, found = threading.get_ident(), time.monotonic() - _RECENT_SECONDS, False
+    own, oldest, found = threading.get_ident(), time.monotonic() - RECENT_SECONDS, False
     for thread, launched in list(last_launches.items()):
         if launched < oldest:
             last_launches.pop(thread, None)

@@ -23,6 +23,7 @@ from xlk.runtime.background import in_background
 from xlk.runtime.general_plans import is_warming
 from xlk.runtime.programs import tracing_allowed
 from xlk.runtime.selection import get_device
+from xlk.runtime.tuning import tuned_by, tuner
 from xlk.tracing import claims, holders, record
 from xlk.tracing.attempt import Recording
 from xlk.tracing.history import History
@@ -161,6 +162,9 @@ class Jitted(Generic[P, R]):
             if is_warming() and not replay.is_warmed:
                 cause = "it is being warmed"
                 continue
+            if tuner() and not replay.is_tuned and tuner().may_work():
+                cause = "it is being tuned"
+                continue
             values = replay.bind(inputs, beside_a_trace=beside_a_trace)
             if not isinstance(values, str):
                 if cause:
@@ -196,7 +200,8 @@ class Jitted(Generic[P, R]):
                 found = self._find(key, invocation.inputs)
                 if not isinstance(found, str):
                     return found
-                recording = record.record(invocation, self._history)
+                with tuned_by(None):  # what runs now, such as packing weights, runs once
+                    recording = record.record(invocation, self._history)
             finally:
                 holders.take_back(undo)
         cause = recording.single_use or found or self._changed_part(key, invocation)
@@ -206,9 +211,7 @@ class Jitted(Generic[P, R]):
                     f"{self._name} would have to be traced, inside no_compile(retrace=False), "
                     f"because {cause.replace('keeps changing', 'has changed')}"
                 )
-            # A warm-up is asked for, and so builds the kernels that are best for its sizes.
-            may_fall_back = self._history.is_warmed and runs and not is_warming()
-            replay = Replay(self._name, recording, may_fall_back=may_fall_back)
+            replay = self._replay_of(recording, runs=runs)
         except BaseException:
             runs = False
             raise
@@ -218,6 +221,15 @@ class Jitted(Generic[P, R]):
         self._remember(key, replay, recording)
         self._count(cause)
         return replay, self._first_values(replay, recording, invocation)
+
+    def _replay_of(self, recording: Recording, *, runs: bool) -> Replay:
+        build = functools.partial(Replay, self._name, recording)
+        if tuner() and tuner().may_work():
+            tuned: Replay = tuner().tuned_replay(lambda: build(may_fall_back=False), recording)
+            tuned.is_tuned = True
+            return tuned
+        # A warm-up is asked for, and so builds the kernels that are best for its sizes.
+        return build(may_fall_back=self._history.is_warmed and runs and not is_warming())
 
     @staticmethod
     def _first_values(replay: Replay, recording: Recording, invocation: Invocation) -> Values:

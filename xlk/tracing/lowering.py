@@ -51,6 +51,7 @@ class TracePlan(Plan):
                 Step([x.signature.name], [], [], x, plan=plan_alone(x.signature, target))
                 for x in trace.calls
             ]
+        self.steps = steps
         for step in steps:
             launches += (own := _launches(step, trace, target))
             self.fused += [step.names] * len(own)

@@ -12,7 +12,7 @@ from xlk import transfers
 from xlk.errors import CompileError, naming
 from xlk.interception import Parameters
 from xlk.plans.plan import Signature
-from xlk.runtime import general_plans, op_cache, programs
+from xlk.runtime import general_plans, op_cache, programs, tuning
 from xlk.runtime.device import Device
 from xlk.runtime.executable import Executable
 from xlk.target import Target
@@ -48,6 +48,7 @@ class Replay:
             elif slot in needed:
                 constants[slot] = transfers.upload(array, self._device)
         self.is_warmed = general_plans.is_warming()
+        self.is_tuned = False
         self.stored, self.read = recording.stored, recording.read
         if self.is_warmed:
             copies = map(general_plans.copy_of, recording.result_layouts)
@@ -55,6 +56,7 @@ class Replay:
         build = partial(_built, name, trace, constants, self._device)
         plan, self._executable = _first_ready(build) if may_fall_back else build(fuses=True)
         self.explanation = _explained(plan)
+        self.steps = plan.steps if tuning.tuner() else []  # nothing else needs them kept
         self._strided_results = [x for x in recording.result_layouts if not x.is_contiguous]
         self._host, self._outcome = recording.host.compile(), recording.outcome.compile()
         self._host_beside_a_trace = cache(partial(recording.host.compile, as_outside_a_trace))
@@ -118,6 +120,16 @@ class Replay:
         for storage, slot in zip(self._strays, self._stray_slots, strict=True):
             storage.settle(slots[slot]._storage)
         return self._finish(values, slots, [])
+
+    def rehearse(self, values: Values) -> None:
+        """Launches the kernels and waits. What they make is dropped, and no state is assigned."""
+        slots, _ = self._slots(values)
+        for slot, number, signature in self._late:
+            slots[slot] = self._late_executable(signature, values[number])
+        try:
+            self._executable.run(slots)
+        finally:
+            self._device._queue.finish()
 
     def pretend(self, values: Values, undo: list[Undo]) -> None:
         """Leaves the state as a call would, but for the contents of tensors. Launches nothing."""

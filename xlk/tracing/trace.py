@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
+from xlk.choices import Choices
 from xlk.codegen.view import NO_SLOT, View
 from xlk.dtypes import bool_
 from xlk.layout import Layout
@@ -130,8 +131,13 @@ class Sketch(Plan):
             launch()
 
 
-@lru_cache(maxsize=1024)
 def sketch(signature: Signature, target: Target, *, keeps_maps: bool = True) -> Sketch:
+    return _sketch(signature, target, target.choices, keeps_maps)
+
+
+@lru_cache(maxsize=1024)
+def _sketch(signature: Signature, target: Target, choices: Choices, keeps_maps: bool) -> Sketch:
+    """`choices` is here for the cache, since targets are equal whatever theirs are."""
     if keeps_maps:
         plan = Sketch(signature, target, keeps_maps=True)
         is_wrong = plan.maps and plan.launches

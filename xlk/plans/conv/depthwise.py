@@ -17,7 +17,7 @@ from xlk.plans.plan import Plan
 from xlk.plans.window import Axis
 
 _AT_ONCE = 4  # outputs that share their loads: neighbours in a row, or in a column
-_GPU_AT_ONCE = 8
+_GPU_AT_ONCE = (8, 4, 2)  # the candidates
 _PIXELS = (8, 7, 4, 2, 1)  # of a tile: the most of these that a row has
 _UNROLLED = 7  # the longest side of a window whose loop is unrolled
 _MIN_CHANNELS = 4  # for vectors across them, where they lie together
@@ -62,9 +62,10 @@ def _render(
 def _emit_gpu(plan: Plan, problem: Convolution, weight: View, lanes: int) -> None:
     kernel, group = plan.kernel(), plan.target.max_group
     images, height, width, groups, outputs = problem.out.shape
-    kernel.size("down", down := ceil_div(height, _GPU_AT_ONCE))
+    at_once = plan.choose("depthwise rows", _GPU_AT_ONCE)
+    kernel.size("down", down := ceil_div(height, at_once))
     kernel.size("threads", threads := images * down * width * groups * outputs)
-    body = _render(kernel, "depthwise_gpu", problem, weight, lanes=lanes, at_once=_GPU_AT_ONCE)
+    body = _render(kernel, "depthwise_gpu", problem, weight, lanes=lanes, at_once=at_once)
     kernel.launch_groups(body, (ceil_div(threads, group),), (group,))
 
 
@@ -80,7 +81,7 @@ def _emit_planes(
     kernel.size("across", across := ceil_div(width, strip))
     settings = {"lanes": lanes, "at_once": _AT_ONCE, "capacity": _PATCH}
     body = _render(kernel, "depthwise_planes_cpu", problem, weight, **settings)
-    _launch_runs(kernel, body, images * groups * down * across, problem, weight)
+    _launch_runs(plan, kernel, body, images * groups * down * across, problem, weight)
 
 
 def _emit_pixels(
@@ -88,7 +89,8 @@ def _emit_pixels(
 ) -> None:
     kernel, columns = plan.kernel(), problem.columns
     images, height, width, _, outputs = problem.out.shape
-    tile = Tile(next(pixels for pixels in _PIXELS if pixels <= width), 1, lanes)
+    fitting = [pixels for pixels in _PIXELS if pixels <= width]
+    tile = Tile(plan.choose("depthwise pixels", fitting[:3]), 1, lanes)
     beyond = (width - 1) * columns.stride + columns.span - columns.before - columns.size
     problem.declare(kernel)
     kernel.size("channels", problem.out.shape[3])
@@ -110,14 +112,15 @@ def _emit_pixels(
         readers=_readers(columns, tile) if columns.kernel <= _UNROLLED else None,
         margin=max(columns.span // 2, columns.before, beyond),
     )
-    _launch_runs(kernel, body, images * height * outputs, problem, weight)
+    _launch_runs(plan, kernel, body, images * height * outputs, problem, weight)
 
 
 def _launch_runs(
-    kernel: KernelBuilder, body: str, steps: int, problem: Convolution, weight: View
+    plan: Plan, kernel: KernelBuilder, body: str, steps: int, problem: Convolution, weight: View
 ) -> None:
     work = problem.out.size * math.prod(weight.shape[2:])
     items = max(1, min(steps, work // _MIN_WORK, _ITEMS_PER_CORE * kernel.target.compute_units))
+    items = plan.choose_count("depthwise items", items)
     kernel.size("steps", steps)
     kernel.size("run", run := ceil_div(steps, items))
     kernel.launch_items(body, ceil_div(steps, run))

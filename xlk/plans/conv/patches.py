@@ -45,11 +45,12 @@ def _takes_dots(plan: Plan, problem: Convolution) -> bool:
     return outputs * (rows.kernel * ceil_div(run, lanes) + _LANE_SUM_COST) < rows.kernel * run
 
 
-def _tile(plan: Plan, problem: Convolution) -> Tile:
+def _tiles(plan: Plan, problem: Convolution) -> list[Tile]:
     if _takes_dots(plan, problem):
         lanes = plan.target.lanes(problem.dtype)
-        return Tile(lanes, 1, lanes)
-    return Tile.choose(plan.target, problem.dtype, problem.out.shape[4]).taller(plan.target)
+        return [Tile(lanes, 1, lanes)]
+    tiles = Tile.candidates(plan.target, problem.dtype, problem.out.shape[4])
+    return [tile.taller(plan.target) for tile in tiles]
 
 
 def _patch(plan: Plan, problem: Convolution, tile: Tile) -> Patch:
@@ -79,12 +80,14 @@ def suits(plan: Plan, problem: Convolution, weight: View) -> bool:
     taps = rows.kernel * columns.kernel * inputs
     if weight.ndim != 6 or not (inputs < taps <= _MAX_TAPS or _takes_dots(plan, problem)):
         return False
-    return _patch(plan, problem, _tile(plan, problem)).size <= _MAX_SIZE
+    return _patch(plan, problem, _tiles(plan, problem)[0]).size <= _MAX_SIZE
 
 
 def emit(plan: Plan, problem: Convolution, weight: View) -> None:
     """`weight` is (group, panel, row, column, input, output in the panel)."""
-    target, kernel, tile = plan.target, plan.kernel(), _tile(plan, problem)
+    target, kernel = plan.target, plan.kernel()
+    fitting = (x for x in _tiles(plan, problem) if _patch(plan, problem, x).size <= _MAX_SIZE)
+    tile = plan.choose("patch tile", fitting)
     patch, rows = _patch(plan, problem, tile), problem.rows
     images, height, width, groups, outputs = problem.out.shape
     across = ceil_div(width, patch.strip)
@@ -92,7 +95,9 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
     across = ceil_div(width, strip)
 
     work = problem.out.size * len(patch.distances)
-    wanted = max(1, min(work // _MIN_WORK, 8 * target.compute_units))
+    wanted = plan.choose_count(
+        "patch items", max(1, min(work // _MIN_WORK, 8 * target.compute_units))
+    )
     tallest = (patch.size // patch.row - rows.span) // rows.stride + 1
     band = min(tallest, ceil_div(height, ceil_div(wanted, images * across * groups)))
     down = ceil_div(height, band)

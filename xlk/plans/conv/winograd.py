@@ -6,6 +6,7 @@ and a network's deep layers already wait for memory.
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -28,10 +29,10 @@ _INPUT_BYTES = 2**15  # of a block's transformed input, at each of the 36 positi
 _WEIGHT_COST, _INPUT_COST, _TILE_COST = 45, 130, 18
 
 
-def _share(problem: Convolution, tiles: int, blocking: Blocking, cores: int) -> tuple[int, int]:
+def _share(plan: Plan, problem: Convolution, tiles: int, blocking: Blocking) -> tuple[int, int]:
     """The tiles and the output channels of an item. Each item transforms all the weights and all
     the input that it needs, so both should be many, as far as that is even between the cores."""
-    groups, inputs = problem.x.shape[3:]
+    (groups, inputs), cores = problem.x.shape[3:], plan.target.compute_units
     panels = ceil_div(problem.out.shape[4], blocking.width)
     room = _INPUT_BYTES // (problem.dtype.itemsize * round_up(inputs, _DEPTH))
 
@@ -42,12 +43,15 @@ def _share(problem: Convolution, tiles: int, blocking: Blocking, cores: int) -> 
         each = 2 * columns * (_WEIGHT_COST + busy * _TILE_COST)
         return ceil_div(items, cores) * (each + rows * _INPUT_COST / blocking.lanes)
 
+    most = min(tiles, room, _MAX_TILES)
     shapes = (
         (rows, ceil_div(panels, parts))
-        for rows in range(1, min(tiles, room, _MAX_TILES) + 1)
+        for rows in range(1, most + 1)
         for parts in range(1, min(panels, cores) + 1)
     )
     rows, columns = min(shapes, key=cost)
+    rows = min(most, math.ceil(rows * plan.choose("winograd tiles", (1, 0.5, 0.75, 1.5))))
+    columns = min(panels, math.ceil(columns * plan.choose("winograd outputs", (1, 0.5, 2))))
     return rows, columns * blocking.width
 
 
@@ -63,12 +67,12 @@ def _room(problem: Convolution, tiles: int, blocking: Blocking) -> int:
 def emit(plan: Plan, problem: Convolution, weight: View) -> None:
     """`weight` is (group, panel, input, row, column, output in the panel)."""
     target, kernel = plan.target, plan.kernel()
-    blocking = Blocking.choose(target, problem.dtype)
+    blocking = Blocking.of(target, problem.dtype)
     blocking = replace(blocking, lanes=max(blocking.lanes, 4), depth=_DEPTH)
     images, height, width, groups, outputs = problem.out.shape
     down, across = ceil_div(height, 4), ceil_div(width, 4)
     tiles = images * down * across
-    block_tiles, block_outputs = _share(problem, tiles, blocking, target.compute_units)
+    block_tiles, block_outputs = _share(plan, problem, tiles, blocking)
     blocks, parts = ceil_div(tiles, block_tiles), ceil_div(outputs, block_outputs)
     sizes = {
         "down": down,

@@ -35,6 +35,10 @@ _MIN_STREAMED_WORK = 2**16
 _PACKING_COST = 8
 # Of a block's column. Its arrays then take under 256 KB, and macOS gives a thread 512 KB of stack.
 _COLUMN_BYTES = 512
+# The candidates: for a tile's rows, by the number of registers, and for the parts into which the
+# rule's block is cut, down and across.
+_HEIGHTS = {16: (6, 5, 4), 32: (8, 12, 6)}
+_CUTS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1))
 
 
 @dataclass(frozen=True)
@@ -63,8 +67,8 @@ class Blocking:
         return tuple(height for height in (8, 4, 2, 1) if height < self.height)
 
     @staticmethod
-    def choose(target: Target, dtype: DType) -> Blocking:
-        height = 8 if target.vector_width == 16 else 6
+    def of(target: Target, dtype: DType, height: int | None = None) -> Blocking:
+        height = height or _HEIGHTS[target.registers][0]
         rows = round_up(_COLUMN_BYTES // dtype.itemsize, height)
         return Blocking(target.lanes(dtype), height, K_ALIGNMENT, rows, 256)
 
@@ -140,9 +144,21 @@ def _suits_tile(view: View, product: Product) -> bool:
     return view.dtype == product.dtype and abs(view.strides[-2]) <= _NEAR
 
 
+def _reads_ahead(plan: Plan) -> bool:
+    """Whether to prefetch at each step of k. A loop of narrow vectors seldom has spare slots."""
+    is_wide = plan.target.vector_width == 16
+    return plan.choose("product prefetch", (is_wide, not is_wide))
+
+
 def _blocked(plan: Plan, product: Product) -> None:
-    blocking = Blocking.choose(plan.target, product.dtype)
+    # A block that is copied across k has room for eight rows of a tile.
+    may_be_tall = isinstance(product.a, View) and is_along_k(product.a)
+    heights = (x for x in _HEIGHTS[plan.target.registers] if x <= 8 or may_be_tall)
+    blocking = Blocking.of(plan.target, product.dtype, plan.choose("product height", heights))
     rows, columns = _block_shape(plan.target, product, blocking)
+    row_cuts, column_cuts = plan.choose("product block", _CUTS)
+    rows = round_up(ceil_div(rows, row_cuts), blocking.height)
+    columns = round_up(ceil_div(columns, column_cuts), blocking.width)
     if product.m == 1:  # one panel after another: the hardware prefetches a plain stream best
         columns = blocking.width
     down, across = ceil_div(product.m, rows), ceil_div(product.n, columns)
@@ -159,10 +175,9 @@ def _blocked(plan: Plan, product: Product) -> None:
         b.in_place = _suits_tile(product.b, product) and product.n % blocking.width == 0
     if isinstance(product.b, View) and product.k * product.n * product.b.dtype.itemsize < _CACHED:
         b.streams = False
-    # A tile of narrow vectors has no spare slots for a prefetch at each step of k. With many tiles,
-    # a short burst between them does as well.
-    plain = isinstance(product.b, View) and plan.target.vector_width < 16
-    if plain and isinstance(b, StridedLoader) and product.m >= _MANY_ROWS:
+    # With many tiles, a short burst between them can do as well as a prefetch at each step of k.
+    is_tall = isinstance(product.b, View) and product.m >= _MANY_ROWS
+    if is_tall and isinstance(b, StridedLoader) and not _reads_ahead(plan):
         b.streams, b.bursts = False, b.streams
     body = frame.render("blocked_cpu", a=a, b=b, s=blocking)
     frame.kernel.launch_items(body, frame.parts * blocks)
@@ -181,14 +196,13 @@ def _launch_runs(frame: ProductKernel, body: str, steps: int, work: int) -> None
 
 def _dots(plan: Plan, product: Product) -> None:
     height = power_above(product.m, _FEW_ROWS)
-    registers = 16 if plan.target.vector_width == 16 else 8
-    width = power_above(product.n, min(8, registers // height))
+    width = power_above(product.n, min(8, plan.target.registers // 2 // height))
     across = ceil_div(product.n, width)
     parts = _parts(plan.target, product.batches * across, product, _MIN_STREAMED_WORK)
     frame = ProductKernel(plan, product, parts)
     frame.kernel.size("across", across)
     a, b = frame.loader("a", along_k=True), frame.loader("b", along_k=True)
-    b.streams &= plan.target.vector_width == 16  # on AVX2, reading ahead measured slower
+    b.streams &= _reads_ahead(plan)
     body = frame.render(
         "dots_cpu",
         a=a,
@@ -214,7 +228,7 @@ def _rows(plan: Plan, product: Product) -> None:
     frame = ProductKernel(plan, product, parts)
     frame.kernel.size("across", across)
     a, b = frame.loader("a", along_k=False), frame.loader("b", along_k=False)
-    b.streams &= plan.target.vector_width == 16  # as for dots
+    b.streams &= _reads_ahead(plan)
     body = frame.render(
         "rows_cpu",
         a=a,

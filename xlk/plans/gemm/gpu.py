@@ -9,6 +9,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from xlk.layout import ceil_div
@@ -55,24 +56,52 @@ class Tiling:
             tiling = replace(tiling, **{side: getattr(tiling, side) // 2})
         if min(tiling.rows, tiling.columns) < 8:
             tiling = replace(tiling, quads=2)
-        if (tiling.rows + tiling.columns + 8) * tiling.depth * itemsize > target.local_memory:
+        if tiling.local_bytes(itemsize) > target.local_memory:
             tiling = replace(tiling, depth=8)
         return tiling
 
-    @staticmethod
-    def choose(target: Target, product: Product) -> Tiling:
-        """The largest tile that the result fills, and that leaves enough of them."""
-        m, n, itemsize = product.m, product.n, product.dtype.itemsize
-        tiles = product.batches * ceil_div(m, 128) * ceil_div(n, 128)
-        tiles *= max(1, min(4, product.k // 256))  # a few parts of k cost less than small tiles
-        fills_large = min(m, n) > 64 and tiles >= target.compute_units
-        if fills_large and itemsize == 4 and not target.general:
-            tiling = Tiling(16, 16, 2)
-        elif min(m, n) > 32 or target.general:
-            tiling = Tiling(16, 16, 1)
-        else:
-            tiling = Tiling(4, 16, 1) if m <= 16 < n else Tiling(8, 8, 1)
-        return tiling.fitted(target, itemsize)
+    def fits(self, target: Target, itemsize: int) -> bool:
+        return (
+            self.fitted(target, itemsize) == self
+            and self.local_bytes(itemsize) <= target.local_memory
+        )
+
+    def local_bytes(self, itemsize: int) -> int:
+        return (self.rows + self.columns + 8) * self.depth * itemsize
+
+
+# Those to try beside the rule's: other sizes, both oblongs, and other depths.
+_TILINGS = (
+    Tiling(16, 16, 2),
+    Tiling(16, 16, 2, depth=8),
+    Tiling(16, 8, 2),
+    Tiling(8, 16, 2),
+    Tiling(8, 8, 2),
+    Tiling(16, 16, 1),
+    Tiling(16, 16, 1, depth=32),
+    Tiling(8, 16, 1),
+    Tiling(16, 8, 1),
+    Tiling(8, 8, 1),
+)
+
+
+def _tilings(target: Target, product: Product) -> Iterator[Tiling]:
+    """First the largest tile that the result fills, and that leaves enough of them."""
+    m, n, itemsize = product.m, product.n, product.dtype.itemsize
+    tiles = product.batches * ceil_div(m, 128) * ceil_div(n, 128)
+    tiles *= max(1, min(4, product.k // 256))  # a few parts of k cost less than small tiles
+    fills_large = min(m, n) > 64 and tiles >= target.compute_units
+    if fills_large and itemsize == 4 and not target.general:
+        tiling = Tiling(16, 16, 2)
+    elif min(m, n) > 32 or target.general:
+        tiling = Tiling(16, 16, 1)
+    else:
+        tiling = Tiling(4, 16, 1) if m <= 16 < n else Tiling(8, 8, 1)
+    yield tiling.fitted(target, itemsize)
+    for tiling in _TILINGS:
+        is_half_full = tiling.rows < max(2 * m, 33) and tiling.columns < max(2 * n, 33)
+        if is_half_full and tiling.fits(target, itemsize):
+            yield tiling
 
 
 def emit(plan: Plan, product: Product) -> None:
@@ -93,13 +122,14 @@ def emit(plan: Plan, product: Product) -> None:
 
 
 def _tiled(plan: Plan, product: Product) -> None:
-    tiling = Tiling.choose(plan.target, product)
+    tiling = plan.choose("product tiling", _tilings(plan.target, product))
     down, across = ceil_div(product.m, tiling.rows), ceil_div(product.n, tiling.columns)
     tiles = product.batches * down * across
     wanted = (
         _GROUPS_PER_UNIT * plan.target.compute_units * (plan.target.max_group // tiling.threads)
     )
-    frame = ProductKernel(plan, product, min(wanted // tiles, product.k // 256))
+    parts = plan.choose_count("product parts", max(1, min(wanted // tiles, product.k // 256)))
+    frame = ProductKernel(plan, product, parts)
     frame.kernel.size("down", down)
     frame.kernel.size("across", across)
     body = frame.render("tiled_gpu", a=frame.loader("a"), b=frame.loader("b"), s=tiling)
@@ -116,7 +146,8 @@ def _launch_threads(frame: ProductKernel, body: str, threads: int) -> None:
 def _dots(plan: Plan, product: Product) -> None:
     target, columns = plan.target, product.batches * product.n
     team = 256 if product.k >= 4096 and columns < _ITEMS_PER_UNIT else 32 if product.k > 64 else 8
-    team = min(team, target.max_group)
+    teams = (min(size, target.max_group) for size in (team, 8, 32, 256))
+    team = plan.choose("product team", teams)
     wanted = _ITEMS_PER_UNIT * target.compute_units // (columns * team)
     frame = ProductKernel(plan, product, min(wanted, product.k // (32 * team)))
     frame.kernel.size("teams", frame.parts * columns)

@@ -31,12 +31,14 @@ def suits(product: Product) -> bool:
     return isinstance(b, View) and b.dtype == a.dtype and b.strides[-1] == 1 and size < _MAX_PLAIN
 
 
-def _block(product: Product, tile: Tile, cores: int) -> tuple[int, int]:
+def _block(plan: Plan, product: Product, tile: Tile) -> tuple[int, int]:
     """The rows and the columns of an item. Its rows of `a` stay in the cache while it walks the
     columns. If `b` is the larger operand the items divide that, so each core reads only a part."""
+    cores = plan.target.compute_units
     row_tiles, column_tiles = ceil_div(product.m, tile.height), ceil_div(product.n, tile.width)
     work = product.m * column_tiles * tile.width * (product.k + _STORE_COST)
     wanted = max(1, min(work // _MIN_WORK, ceil_div(8 * cores, product.batches)))
+    wanted = plan.choose_count("product items", wanted)
     most_rows = max(4, _BLOCK_BYTES // (product.k * product.dtype.itemsize * tile.height))
     across = min(column_tiles, wanted) if product.n > product.m else 1
     down = min(row_tiles, max(ceil_div(wanted, across), ceil_div(row_tiles, most_rows)))
@@ -48,7 +50,7 @@ def _block(product: Product, tile: Tile, cores: int) -> tuple[int, int]:
 def emit(plan: Plan, product: Product) -> None:
     """With an int32 `dtype`, each term is four products of bytes: see `bytes.py`."""
     assert isinstance(product.a, View)
-    tile = Tile.choose(plan.target, product.dtype, product.n)
+    tile = plan.choose("product tile", Tile.candidates(plan.target, product.dtype, product.n))
     # In a narrow layer each multiply has its own load, which is slower with an index register. So
     # the rows are a constant apart, and as they then take no registers, there can be more.
     is_layer = isinstance(product.b, Panels) or product.weights == "b"
@@ -58,7 +60,7 @@ def emit(plan: Plan, product: Product) -> None:
         tile = tile.taller(plan.target)
     if product.m < tile.height or plan.target.general:
         tile, is_constant = tile._replace(height=1), False
-    rows, columns = _block(product, tile, plan.target.compute_units)
+    rows, columns = _block(plan, product, tile)
     down, across = ceil_div(product.m, rows), ceil_div(product.n, columns)
 
     frame = ProductKernel(plan, product)

@@ -12,6 +12,7 @@ from xlk.target import Target
 # registers: 32 with 16 lanes, and otherwise 16. Each row also takes an address register.
 _WIDE = {1: 8, 2: 8, 3: 8, 4: 6, 5: 5}
 _NARROW = {1: 8, 2: 6, 3: 4}
+_CANDIDATES = 3
 
 
 class Tile(NamedTuple):
@@ -25,18 +26,18 @@ class Tile(NamedTuple):
 
     def taller(self, target: Target) -> Tile:
         """For rows that are a constant apart, and so need no address registers."""
-        height = 16 if target.vector_width == 16 else 8
+        height = target.registers // 2
         return self._replace(height=height) if self.vectors == 1 else self
 
     @staticmethod
-    def choose(target: Target, dtype: DType, columns: int) -> Tile:
-        """The tile that covers the columns in the least time. It is never wider than they are."""
-        lanes, heights = target.lanes(dtype), _WIDE if target.vector_width == 16 else _NARROW
+    def candidates(target: Target, dtype: DType, columns: int) -> list[Tile]:
+        """By the time in which they should cover the columns. None is wider than those are."""
+        lanes, heights = target.lanes(dtype), _WIDE if target.registers == 32 else _NARROW
         needed = ceil_div(columns, lanes)
 
         def time(vectors: int) -> float:
             loads_per_sum = 1 / vectors + 1 / heights[vectors]
             return round_up(needed, vectors) * (1 + loads_per_sum / 2)
 
-        vectors = min((count for count in heights if count <= needed), key=time)
-        return Tile(heights[vectors], vectors, lanes)
+        best = sorted((count for count in heights if count <= needed), key=time)[:_CANDIDATES]
+        return [Tile(heights[vectors], vectors, lanes) for vectors in best]

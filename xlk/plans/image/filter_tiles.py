@@ -26,7 +26,8 @@ from xlk.target import Target
 # Beyond these, unrolled taps take long to compile and are no faster than loops.
 MAX_RADIUS, _MAX_PAIRED_RADIUS, _MAX_DENSE_TAPS = 16, 48, 121
 # A CPU tile's rows should stay in L1, yet be long enough to be worth their loops and borders.
-_RING_BYTES, _MIN_STRIP, _MAX_STRIP = 26 * 1024, 128, 2048
+_RING_BYTES = (26 * 1024, 40 * 1024, 16 * 1024)  # the candidates
+_MIN_STRIP, _MAX_STRIP = 128, 2048
 _TILES_PER_CORE = 4
 _GPU_TILES = ((32, 32), (16, 32), (16, 16), (8, 16))  # (rows, pixels)
 
@@ -38,7 +39,7 @@ def fits_tiles(target: Target, stencil: Stencil, x: View) -> bool:
         return rounds_each_pass(target, stencil)
     if max(stencil.ry, stencil.rx) > MAX_RADIUS or len(_taps(stencil)) > _MAX_DENSE_TAPS:
         return False
-    return target.schedule == "cpu" or _gpu_tile(target, stencil, x) is not None
+    return target.schedule == "cpu" or bool(_gpu_tiles(target, stencil, x))
 
 
 def rounds_each_pass(target: Target, stencil: Stencil) -> bool:
@@ -68,12 +69,17 @@ def emit_tiles(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
         "finish": finisher(working, y.dtype),
     }
     (_launch_cpu if plan.target.schedule == "cpu" else _launch_gpu)(
-        kernel, stencil, x, y, parameters
+        plan, kernel, stencil, x, y, parameters
     )
 
 
 def _is_paired(target: Target, stencil: Stencil) -> bool:
     return stencil.in_256ths and target.schedule == "cpu"
+
+
+def _kind(stencil: Stencil) -> str:
+    """What a tuned choice depends on. The weights are not part of that."""
+    return f"{stencil.fold} {stencil.ry} {stencil.rx} {stencil.separable}"
 
 
 def _taps(stencil: Stencil) -> list[tuple[int, int]]:
@@ -133,7 +139,12 @@ def _paired_weights(kernel: KernelBuilder, stencil: Stencil) -> dict[str, Any]:
 
 
 def _launch_cpu(
-    kernel: KernelBuilder, stencil: Stencil, x: View, y: View, parameters: dict[str, Any]
+    plan: Plan,
+    kernel: KernelBuilder,
+    stencil: Stencil,
+    x: View,
+    y: View,
+    parameters: dict[str, Any],
 ) -> None:
     target, (height, width, channels) = kernel.target, x.shape
     cell, paired = parameters["cell"], _is_paired(target, stencil)
@@ -149,13 +160,16 @@ def _launch_cpu(
 
     size = cell.dtype.itemsize
     lines = 2 * stencil.ry + (8 if paired and channels > 1 else 4)
-    capacity = _RING_BYTES // (lines * channels * size) // 32 * 32
+    ring = plan.choose(f"filter ring {_kind(stencil)}", _RING_BYTES)
+    capacity = ring // (lines * channels * size) // 32 * 32
     capacity = max(_MIN_STRIP, min(capacity, _MAX_STRIP))
     # Room for the last vector, in an odd number of cache lines so that rows fall in different sets.
     cache_lines = ceil_div(((capacity + 2 * stencil.rx + 1) * channels + step) * size, 64) | 1
     strip = round_up(ceil_div(width, ceil_div(width, capacity)), 32)
     strips = ceil_div(width, strip)
-    bands = _bands(target, height, strips, stencil.ry)
+    bands = plan.choose_count(
+        f"filter bands {_kind(stencil)}", _bands(target, height, strips, stencil.ry)
+    )
     band = round_up(ceil_div(height, bands), 2)
     for name, value in {"strip": strip, "strips": strips, "band": band}.items():
         kernel.size(name, value)
@@ -185,21 +199,28 @@ def _bands(target: Target, height: int, strips: int, ry: int) -> int:
     return bands + (bands * strips % 2 if height > 16 * ry + 8 else 0)  # an even number of tiles
 
 
-def _gpu_tile(target: Target, stencil: Stencil, x: View) -> tuple[int, int] | None:
+def _gpu_tiles(target: Target, stencil: Stencil, x: View) -> list[tuple[int, int]]:
+    """Those that fit local memory, the largest first."""
     pixel = dtypes.compute_dtype(x.dtype).itemsize
     filtered = stencil.working_dtype(x.dtype).itemsize if stencil.separable else 0
-    for band, strip in _GPU_TILES:
+
+    def local_bytes(band: int, strip: int) -> int:
         row = ((strip + 2 * stencil.rx) * pixel + strip * filtered) * x.shape[2]
-        if (band + 2 * stencil.ry) * row + 64 <= target.local_memory:  # 64 for alignment
-            return band, strip
-    return None
+        return (band + 2 * stencil.ry) * row + 64  # 64 for alignment
+
+    return [tile for tile in _GPU_TILES if local_bytes(*tile) <= target.local_memory]
 
 
 def _launch_gpu(
-    kernel: KernelBuilder, stencil: Stencil, x: View, y: View, parameters: dict[str, Any]
+    plan: Plan,
+    kernel: KernelBuilder,
+    stencil: Stencil,
+    x: View,
+    y: View,
+    parameters: dict[str, Any],
 ) -> None:
-    tile, group = _gpu_tile(kernel.target, stencil, x), kernel.target.max_group
-    assert tile is not None
+    tile = plan.choose(f"filter tile {_kind(stencil)}", _gpu_tiles(plan.target, stencil, x))
+    group = plan.target.max_group
     bands, strips = ceil_div(x.shape[0], tile[0]), ceil_div(x.shape[1], tile[1])
     kernel.size("strips", strips)
     body = kernel.render(

@@ -25,7 +25,6 @@ from xlk.plans.image.sampler import (
     pixel_group,
 )
 from xlk.plans.image.stencil import writing_rows
-from xlk.plans.nest import STREAMED_BYTES
 from xlk.plans.plan import Plan
 
 _SPARSE = 6  # a resize is sparse if the source has this many pixels for each tap that is read
@@ -168,12 +167,13 @@ class _Resize:
         is_sparse = 0 < _SPARSE * result.size * self.sampler.taps**2 <= source.size
         keeps_dtype = self.mode == "nearest" or (self.in_bytes and self.mode != "area")
         dtype = None if keeps_dtype else dtypes.float32
+        group = pixel_group(self.plan, self.sampler)
         body = kernel.render(
             "image/resize_points.cl.j2",
             src=kernel.input("src", source, dtype, fixed=dense_axes(source), fuses=is_sparse),
             dst=kernel.output("dst", result, fixed=dense_axes(result)),
             in_bytes=self.in_bytes,
-            group=pixel_group(kernel.target),
+            group=group,
             most=_POINTS_TILE,
             **common,
         )
@@ -182,7 +182,7 @@ class _Resize:
         elif kernel.target.schedule == "cpu":
             kernel.launch_items(body, self.down.outputs)
         else:
-            launch_pixels(kernel, body, *result.shape[:2])
+            launch_pixels(kernel, body, result.shape[0], result.shape[1], group)
 
     def _emit_tiles(self, source: View, result: View) -> None:
         (kernel, common), rows = self._kernel(), joined(source)
@@ -205,7 +205,7 @@ class _Resize:
             body = render("nearest", room)
         elif not self.in_bytes:
             kernel.size("enlarges", self._enlarges())
-            kernel.size("streams", result.layout.nbytes >= STREAMED_BYTES)
+            kernel.size("streams", result.layout.nbytes >= kernel.target.streamed_bytes)
             kernel.size("skips", self._skips())
             most, body = self._float_tile(), render("floats", _FLOATS)
         else:
@@ -269,7 +269,7 @@ class _Resize:
         tiles = ceil_div(width, tile)
         # Each core takes whole bands, and so reads and writes whole rows.
         rounds = min(ceil_div(_ITEMS_PER_CORE, tiles), max(1, height // (_MIN_BAND * cores)))
-        band = ceil_div(height, rounds * cores)
+        band = ceil_div(height, self.plan.choose_count(f"resize bands {self.mode}", rounds) * cores)
         for name, value in {"tile": tile, "tiles": tiles, "band": band}.items():
             kernel.size(name, value)
         kernel.launch_items(body, tiles * ceil_div(height, band))

@@ -15,12 +15,11 @@ from xlk.dtypes import DType
 from xlk.layout import Shape, ceil_div
 from xlk.plans.elementwise import emit_copy
 from xlk.plans.plan import Plan
-from xlk.target import Target
 
 # Along each axis. An area has as many as it covers, which is a run-time number.
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4, "lanczos4": 8, "area": 0}
 MAX_EXTENT = 2**24  # a float holds every pixel's coordinate
-_GROUP_WIDTH = 16
+_PIXEL_GROUPS = ((16, 16), (32, 8), (64, 4), (128, 2), (32, 4), (8, 8))  # the candidates
 
 
 @dataclass(frozen=True)
@@ -114,13 +113,18 @@ def check_extents(source: Shape, height: int, width: int) -> None:
         raise ValueError(f"an empty {source[:2]} image has no pixels to sample")
 
 
-def pixel_group(target: Target) -> tuple[int, int]:
+def pixel_group(plan: Plan, sampler: Sampler) -> tuple[int, int]:
     """The columns and rows of a GPU's work-group."""
-    across = min(_GROUP_WIDTH, target.max_group)
-    return across, min(_GROUP_WIDTH, target.max_group // across)
+    most = plan.target.max_group
+    if plan.target.schedule == "cpu":
+        return 1, 1
+    across, down = plan.choose(f"pixel group {sampler.interpolation}", _PIXEL_GROUPS)
+    return min(across, most), min(down, most // min(across, most))
 
 
-def launch_pixels(kernel: KernelBuilder, body: str, height: int, width: int) -> None:
+def launch_pixels(
+    kernel: KernelBuilder, body: str, height: int, width: int, group: tuple[int, int]
+) -> None:
     """The GPU way: a work-item for each pixel, and some beyond the edges."""
-    across, down = pixel_group(kernel.target)
-    kernel.launch_groups(body, (ceil_div(width, across), ceil_div(height, down)), (across, down))
+    across, down = group
+    kernel.launch_groups(body, (ceil_div(width, across), ceil_div(height, down)), group)

@@ -20,6 +20,7 @@ from xlk.plans.image.sampler import (
     in_dense_rows,
     joined,
     launch_pixels,
+    pixel_group,
 )
 from xlk.plans.image.stencil import writing_rows
 from xlk.plans.plan import Plan
@@ -180,4 +181,4 @@ def _launch(
         kernel.size("band", band)
         kernel.launch_items(body, ceil_div(height, band))
     else:
-        launch_pixels(kernel, body, height, width)
+        launch_pixels(kernel, body, height, width, pixel_group(plan, sampler))
