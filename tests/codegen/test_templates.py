@@ -1,0 +1,38 @@
+"""The templates' style, which no linter knows."""
+
+import re
+
+import pytest
+from jinja2 import meta, nodes
+
+from xlk.codegen.environment import environment
+
+MAX_COLUMNS = 120
+GIVEN_TO_ALL = {"target", "preamble"}
+
+
+def inputs(text):
+    tree = environment.parse(text)
+    assignments = tree.find_all((nodes.Assign, nodes.AssignBlock))
+    targets = [x for each in assignments for x in (each.target, *each.target.find_all(nodes.Name))]
+    own = {x.name for x in (*targets, *tree.find_all(nodes.Macro)) if hasattr(x, "name")}
+    return meta.find_undeclared_variables(tree) - own - GIVEN_TO_ALL
+
+
+def named_in_the_header(text):
+    """In the first column of its table, or between backticks in its sentences."""
+    header = re.match(r"\{#(.*?)#\}", text, re.DOTALL)[1]
+    places = re.findall(r"(?m)^   (\w+(?:, \w+)*)  +\S", header) + re.findall("`([^`]*)`", header)
+    return set(re.findall(r"\w+", " ".join(places)))
+
+
+@pytest.mark.parametrize("name", environment.list_templates())
+def test_the_header_names_the_inputs_and_the_lines_are_short(name):
+    text = environment.loader.get_source(environment, name)[0]
+    assert inputs(text) - named_in_the_header(text) == set()
+    assert [line for line in text.splitlines() if len(line) > MAX_COLUMNS] == []
+
+
+def test_an_input_that_is_left_out_is_seen():
+    text = "{# Uses `a`, not d.\n\n   b, c  two more #}{% set e = 1 %}{{ a + b + c + d + e }}"
+    assert inputs(text) - named_in_the_header(text) == {"d"}
