@@ -96,6 +96,7 @@ def run(bench):
 def compare(bench, name, make, plain, tuned):
     def on(device):
         with xlk.use_device(device):
+            xlk.release_memory()
             job = finished(make())
 
         def work():
@@ -104,16 +105,19 @@ def compare(bench, name, make, plain, tuned):
 
         return work
 
-    contenders = {"by rule": on(plain), "tuned": on(tuned)}
-    start = time.perf_counter()
+    work, start = on(tuned), time.perf_counter()
     with xlk.tuning():
-        result = contenders["tuned"]().numpy()
+        result = work().numpy()
     seconds = time.perf_counter() - start
-    expected = contenders["by rule"]().numpy()
+    expected = on(plain)().numpy()
     np.testing.assert_allclose(result, expected, 0, 1e-3 * np.abs(expected).max())
 
-    # Many short turns: the two may differ by less than the machine's speed wanders in a second.
-    turns = [bench.medians(contenders, pause=0, turn=0.01) for _ in range(15)]
+    # The two may differ by less than the machine's speed wanders in a second, or than the places of
+    # their buffers tell. So the turns are short, and the data is made anew between them.
+    turns = []
+    for _ in range(7):
+        contenders = {"by rule": on(plain), "tuned": on(tuned)}
+        turns += [bench.medians(contenders, pause=0, turn=0.01) for _ in range(3)]
     gain = statistics.median(x["by rule"] / x["tuned"] for x in turns)
     before = statistics.median(x["by rule"] for x in turns) * 1e3
     figure = f"{gain:.2f}x (target {SLOWEST}x)  [{before:.3f} ms by rule; tuning {seconds:.0f} s]"

@@ -10,7 +10,7 @@ import pytest
 
 import xlk
 from tests.support import assert_same, counting, run_python, sample
-from xlk.codegen.chain import MAX_BUFFERS, MAX_NUMBERS, chain
+from xlk.codegen.chain_source import MAX_BUFFERS, MAX_NUMBERS, chain
 from xlk.runtime import chaining
 
 

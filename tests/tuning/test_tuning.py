@@ -1,6 +1,7 @@
 """Who wins a race is decided here by a stand-in, so that no test depends on a time."""
 
 import json
+import re
 import threading
 import time
 from dataclasses import replace
@@ -14,7 +15,7 @@ from tests.support import assert_same, sample
 from xlk import cli
 from xlk.choices import BY_RULE, Choices
 from xlk.plans.nest import Nest
-from xlk.runtime import disk_cache, driver, streams
+from xlk.runtime import disk_cache, driver, other_threads
 from xlk.tuner import racing, session
 
 X = sample((300, 301), np.float32)
@@ -33,7 +34,7 @@ def picks(device=None):
 def races(tmp_path, monkeypatch):
     """A device and a folder of the test's own. Every challenger wins, and each race is listed."""
     monkeypatch.setenv("XLK_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(streams, "last_launches", {})
+    monkeypatch.setattr(other_threads, "last_launches", {})
     run = []
 
     def speed_up(challenger, champion, least):
@@ -148,10 +149,10 @@ def test_nothing_is_tuned_in_mid_stream(races, monkeypatch):
         while not done.wait(0.005):
             x + 1
 
-    monkeypatch.setattr(streams, "RECENT_SECONDS", 0.5)
+    monkeypatch.setattr(other_threads, "RECENT_SECONDS", 0.5)
     (thread := threading.Thread(target=frames)).start()
     try:
-        while not streams.is_beside_one():
+        while not other_threads.is_beside_one():
             time.sleep(0.01)
         with pytest.warns(RuntimeWarning, match="another thread is running frames"), xlk.tuning():
             assert_same(x + 1, X + 1)
@@ -205,7 +206,10 @@ def test_the_command(tmp_path, capsys, monkeypatch):
     command = ["tune", str(model), "--shape", "1,90,70,4"]
     assert cli.main(command) == 0
     printed = capsys.readouterr().out
-    assert "1 of 1, conv2d (1, 90, 70, 4)" in printed and "all of it: 2.00 times" in printed
+    assert (
+        re.search(r"1 of \d, conv2d \(1, 90, 70, 4\)", printed)
+        and "all of it: 2.00 times" in printed
+    )
     assert cli.main(command) == 0 and "nothing was left" in capsys.readouterr().out
     assert picks(new_device())
     assert cli.main(["cache", "--clear"]) == 0 and not picks(new_device())

@@ -8,7 +8,7 @@ import ml_dtypes
 
 from xlk import dtypes
 from xlk.codegen import ctype, ops, rules
-from xlk.codegen.expression import Case, Expression, Node, cast, widen
+from xlk.codegen.expression import Case, Expression, Operation, cast, widen
 
 # `x ** exponent` for the usual host exponents, exact and quick, with the special cases of `pow`.
 # They are chosen at run time, so that a changing gamma never compiles.
@@ -37,7 +37,9 @@ def power(on_host: bool, negative: bool, base: Expression, by: Expression) -> Ex
     for exponent, code in (_REAL_POWERS if real else _INTEGER_POWERS).items():
         test = f"== {exponent}{'f' * isinstance(exponent, float)}"
         value = ops.build(ops.Op(rules.numeric, code, code), base, by)
-        cases.append(Case(value, Node(f"{{0}} {test}", general.args[1:], dtypes.bool_), exponent))
+        cases.append(
+            Case(value, Operation(f"{{0}} {test}", general.args[1:], dtypes.bool_), exponent)
+        )
         choice += f"{{1}} {test} ? {value.code} : "
     return replace(general, code=choice + general.code, cases=(*cases, Case(general)))
 
@@ -55,7 +57,7 @@ def round_decimals(fractional: bool, x: Expression, scale: Expression) -> Expres
     if scale.dtype == dtypes.float64:  # a host int past 64 bits
         return ops.call("zero", x)
     code = f"xlk_round_integer_{ctype.compute_type(x.dtype)}({{0}}, {{1}})"
-    return Node(code, (x, cast(scale, dtypes.uint64)), x.dtype)
+    return Operation(code, (x, cast(scale, dtypes.uint64)), x.dtype)
 
 
 def nextafter(x: Expression, towards: Expression) -> Expression:
@@ -70,7 +72,7 @@ def nextafter(x: Expression, towards: Expression) -> Expression:
         "{0} != {0} || {1} != {1} ? {0} + {1} : {0} == {1} ? {1} : "
         f"{{0}} == 0 ? xlk_copysign_{t}({least}, {{1}}) : {neighbour}"
     )
-    return Node(code, (cast(x, dtype), cast(towards, dtype)), dtype, exact=True)
+    return Operation(code, (cast(x, dtype), cast(towards, dtype)), dtype, exact=True)
 
 
 def nan_to_num(given: tuple[bool, bool], x: Expression, *values: Expression) -> Expression:
@@ -85,7 +87,7 @@ def nan_to_num(given: tuple[bool, bool], x: Expression, *values: Expression) -> 
     code = (
         f"{{0}} != {{0}} ? {{1}} : {{0}} == INFINITY ? {high} : {{0}} == -INFINITY ? {low} : {{0}}"
     )
-    return Node(code, (x, *(cast(value, x.dtype) for value in values)), x.dtype, exact=True)
+    return Operation(code, (x, *(cast(value, x.dtype) for value in values)), x.dtype, exact=True)
 
 
 def isclose(equal_nan: bool, a: Expression, b: Expression, *tolerances: Expression) -> Expression:
@@ -95,12 +97,12 @@ def isclose(equal_nan: bool, a: Expression, b: Expression, *tolerances: Expressi
     if dtypes.is_float(dtype):
         a, b = widen(a, dtype), widen(b, dtype)
         t = ctype.compute_type(dtype)
-        gap = Node(f"{{0}} == {{1}} ? 0 : xlk_fabs_{t}({{0}} - {{1}})", (a, b), real)
+        gap = Operation(f"{{0}} == {{1}} ? 0 : xlk_fabs_{t}({{0}} - {{1}})", (a, b), real)
     else:  # subtracted as integers, since float32 would make neighbours equal
         pair = rules.numeric((a, b))[0]
         u = ctype.compute_type(pair[0].dtype).wrapping
         code = f"(float)({{0}} > {{1}} ? ({u}){{0}} - ({u}){{1}} : ({u}){{1}} - ({u}){{0}})"
-        gap, (a, b) = Node(code, pair, real), pair
+        gap, (a, b) = Operation(code, pair, real), pair
     near = "{0} == 0 || ({0} < INFINITY && {0} <= {4} + {3} * ({2} < 0 ? -{2} : {2}))"
-    node = Node(near, (gap, *(cast(x, real) for x in (a, b, *tolerances))), dtypes.bool_)
+    node = Operation(near, (gap, *(cast(x, real) for x in (a, b, *tolerances))), dtypes.bool_)
     return replace(node, code=near + " || ({1} != {1} && {2} != {2})") if equal_nan else node

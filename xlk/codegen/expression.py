@@ -31,7 +31,7 @@ class Table(Arg):
 
 
 @dataclass(frozen=True)
-class Helper:
+class UserFunction:
     """An op string as a C function, which `code` defines. It gives a struct, of type `result`."""
 
     code: str
@@ -43,13 +43,13 @@ class Helper:
 class Case:
     """A node's `value` when `test` finds that a host scalar is `scalar`, or else without a test."""
 
-    value: Node
-    test: Node | None = None
+    value: Operation
+    test: Operation | None = None
     scalar: float | None = None
 
 
 @dataclass(frozen=True)
-class Node:
+class Operation:
     """`code` is a C expression in `{0}`, `{1}`, ..., of `dtype`'s compute type."""
 
     code: str
@@ -59,10 +59,10 @@ class Node:
     # The same value, case by case. A CPU map makes a loop for each, as a vectorised choice would
     # compute every branch.
     cases: tuple[Case, ...] = ()
-    helper: Helper | None = None  # what `code` calls; its result is then the node's type
+    helper: UserFunction | None = None  # what `code` calls; its result is then the node's type
 
 
-Expression: TypeAlias = Arg | Node
+Expression: TypeAlias = Arg | Operation
 
 
 def promotion_operand(x: Expression) -> DType | Scalar:
@@ -75,12 +75,12 @@ def cast(x: Expression, dtype: DType) -> Expression:
         return Arg(x.index, dtype)
     if x.dtype == dtype:
         return x
-    return Node(ctype.convert("{0}", x.dtype, dtype), (x,), dtype)
+    return Operation(ctype.convert("{0}", x.dtype, dtype), (x,), dtype)
 
 
 def saturate(x: Expression, dtype: DType) -> Expression:
     x = cast(x, x.dtype)
-    return x if x.dtype == dtype else Node(ctype.saturate("{0}", x.dtype, dtype), (x,), dtype)
+    return x if x.dtype == dtype else Operation(ctype.saturate("{0}", x.dtype, dtype), (x,), dtype)
 
 
 def widen(x: Expression, dtype: DType) -> Expression:
@@ -115,7 +115,7 @@ def _key(x: Expression) -> object:
 def substitute(
     expressions: Sequence[Expression],
     leaf: Callable[[Arg], Expression],
-    shared: dict[object, Node],
+    shared: dict[object, Operation],
 ) -> list[Expression]:
     """The expressions with other leaves. A node that `shared` has met before is used again."""
     new: dict[object, Expression] = {}
@@ -132,7 +132,7 @@ def substitute(
 def c_type(x: Expression, width: int = 1) -> str:
     if isinstance(x, Table):
         return f"__global const {ctype.storage_type(x.dtype)} *"
-    if isinstance(x, Node) and x.helper:
+    if isinstance(x, Operation) and x.helper:
         return x.helper.result
     return str(ctype.compute_type(x.dtype, width))
 
@@ -145,7 +145,7 @@ def render_function(
     `round_result` may be off where a result is next stored in its own dtype.
     """
     leaves = arguments(*results)
-    nodes = [x for x in in_order(*results) if isinstance(x, Node)]
+    nodes = [x for x in in_order(*results) if isinstance(x, Operation)]
     used = {_key(arg) for node in nodes for arg in node.args}
     names: dict[object, str] = {leaf: f"a{i}" for i, leaf in enumerate(leaves)}
     parameters = [f"{c_type(x, width)} {names[x]}" for x in leaves]

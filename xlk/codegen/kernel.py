@@ -188,7 +188,7 @@ class KernelBuilder:
     def function(self, *results: ex.Expression, round_result: bool = True) -> str:
         """Defines the C function of `ex.render_function`, and gives its name."""
         for x in ex.in_order(*results):
-            if isinstance(x, ex.Node) and x.helper and x.helper.code not in self._preamble:
+            if isinstance(x, ex.Operation) and x.helper and x.helper.code not in self._preamble:
                 self.admit(x.helper.text)
                 self.define(x.helper.code)
         name = f"xlk_function{len(self._preamble)}"
@@ -281,7 +281,7 @@ class KernelBuilder:
             for number, x in enumerate(ex.arguments(expression))
         ]
         rounding = ex.cast(ex.Arg(0, compute_dtype(dtype)), dtype)
-        rounder = self.function(rounding) if isinstance(rounding, ex.Node) else ""
+        rounder = self.function(rounding) if isinstance(rounding, ex.Operation) else ""
         return self.finish(expression, sources, rounder)
 
     def finish(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from xlk.codegen import rules
 from xlk.codegen.ctype import compute_type
-from xlk.codegen.expression import Expression, Node
+from xlk.codegen.expression import Expression, Operation
 from xlk.dtypes import compute_dtype, kind
 
 
@@ -160,7 +160,7 @@ def call(name: str, *operands: Expression) -> Expression:
     return build(OPS[name], *operands)
 
 
-def build(op: Op, *operands: Expression) -> Node:
+def build(op: Op, *operands: Expression) -> Operation:
     args, dtype = op.rule(operands)
     working = args[-1].dtype
     code = {"f": op.floats, "b": op.bools}.get(kind(working), op.ints)
@@ -170,4 +170,4 @@ def build(op: Op, *operands: Expression) -> Node:
     code = code.replace("{T}", str(t)).replace("{U}", str(t.wrapping))
     # An integer that was widened to float32 still has to be rounded to a narrow result.
     exact = op.exact and all(x.dtype == dtype or x.dtype != compute_dtype(dtype) for x in args)
-    return Node(code, args, dtype, exact)
+    return Operation(code, args, dtype, exact)

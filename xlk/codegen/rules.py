@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from xlk import dtypes
-from xlk.codegen.expression import Arg, Expression, Node, cast, promotion_operand, widen
+from xlk.codegen.expression import Arg, Expression, Operation, cast, promotion_operand, widen
 from xlk.dtypes import DType
 
 Typed: TypeAlias = tuple[tuple[Expression, ...], DType]
@@ -80,10 +80,10 @@ def _beyond_all_integers(x: Expression) -> Expression:
     """A huge host int as ±inf, and any other integer as a finite float."""
     is_huge = x.dtype == dtypes.float64
     x = cast(x, dtypes.float32)
-    return Node("{0} * INFINITY", (x,), dtypes.float32) if is_huge else x
+    return Operation("{0} * INFINITY", (x,), dtypes.float32) if is_huge else x
 
 
 def _order(unsigned: Expression, signed: Expression) -> tuple[Expression, Expression]:
     """The sign of `unsigned - signed`, and the zero to compare it with."""
     code = "{1} < 0 || {0} > (ulong){1} ? 1 : {0} < (ulong){1} ? -1 : 0"
-    return Node(code, (unsigned, signed), dtypes.int32), Node("0", (), dtypes.int32)
+    return Operation(code, (unsigned, signed), dtypes.int32), Operation("0", (), dtypes.int32)

@@ -44,7 +44,9 @@ def _has_form(x: ex.Expression) -> bool:
         return _is_float(x)
     if x.code in _CHOICES:
         mask, *values = x.args
-        return isinstance(mask, ex.Node) and mask.code in _MASKS and all(map(_is_float, values))
+        return (
+            isinstance(mask, ex.Operation) and mask.code in _MASKS and all(map(_is_float, values))
+        )
     is_known = _plain(x.code) in _VALUES if _is_float(x) else x.code in _MASKS
     return is_known and all(map(_is_float, x.args))
 
@@ -55,7 +57,7 @@ def has_vector_form(expression: ex.Expression) -> bool:
 
 def operations(expression: ex.Expression) -> int:
     """About how many instructions it takes."""
-    codes = [x.code for x in ex.in_order(expression) if isinstance(x, ex.Node)]
+    codes = [x.code for x in ex.in_order(expression) if isinstance(x, ex.Operation)]
     return sum(_LONG if re.search("sigmoid_|silu|gelu", code) else 1 for code in codes)
 
 
@@ -66,7 +68,7 @@ def render_function(name: str, expression: ex.Expression, width: int) -> str:
     # A comparison of vectors gives signed lanes of the same size.
     converted: dict[int, ex.Expression] = {}
     for x in ex.in_order(expression):
-        if isinstance(x, ex.Node):
+        if isinstance(x, ex.Operation):
             converted[id(x)] = replace(
                 x,
                 code=_plain(x.code).replace("_float(", f"_{vector}("),

@@ -123,10 +123,10 @@ def _equal_edges(x: Tensor, bins: int, limits: Any) -> Tensor:
 def _edge(low: ex.Expression, high: ex.Expression, *others: ex.Expression) -> ex.Expression:
     """Of the least and greatest value, the edge's number, and the number of bins."""
     real, ends = low.dtype, (low, high)
-    low = ex.Node("{0} > {1} ? 0 : {0} == {1} ? {0} - 0.5f : {0}", ends, real)
-    high = ex.Node("{0} > {1} ? 1 : {0} == {1} ? {1} + 0.5f : {1}", ends, real)
+    low = ex.Operation("{0} > {1} ? 0 : {0} == {1} ? {0} - 0.5f : {0}", ends, real)
+    high = ex.Operation("{0} > {1} ? 1 : {0} == {1} ? {1} + 0.5f : {1}", ends, real)
     code = "{2} == {3} ? {1} : {0} + ({1} - {0}) * {2} / {3}"
-    return ex.Node(code, (low, high, *(ex.cast(x, real) for x in others)), real)
+    return ex.Operation(code, (low, high, *(ex.cast(x, real) for x in others)), real)
 
 
 def _edges_between(limits: Any, bins: int, real: DType) -> HostArray:
@@ -220,4 +220,4 @@ def _on_the_line(*operands: ex.Expression) -> ex.Expression:
         "{0} != {0} ? {0} : {0} < {1} ? {5} : {0} > {3} ? {6} : {0} == {1} || {2} == {4} ? {2} : "
         "({4} - {2}) / ({3} - {1}) * ({0} - {1}) + {2}"
     )
-    return ex.Node(code, tuple(ex.cast(x, real) for x in operands), real)
+    return ex.Operation(code, tuple(ex.cast(x, real) for x in operands), real)

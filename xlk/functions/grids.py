@@ -160,7 +160,7 @@ def _slope(count: int, own: int, *operands: ex.Expression) -> ex.Expression:
     real = dtypes.compute_dtype(dtype)
 
     def node(code: str, *args: ex.Expression) -> ex.Expression:
-        return ex.Node(code, tuple(ex.cast(x, real) for x in args), real)
+        return ex.Operation(code, tuple(ex.cast(x, real) for x in args), real)
 
     y, x = operands[:count], operands[count:]
     if len(x) == 1 and (count, own) == (3, 1):

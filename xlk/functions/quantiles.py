@@ -130,7 +130,7 @@ def _places_on_device(
 def _between(interpolates: bool, *operands: ex.Expression) -> ex.Expression:
     """Of the lower value, the upper, the line's last, and the share."""
     if not interpolates:
-        return ex.Node("{2} != {2} ? {2} : {0}", operands[:3], operands[0].dtype, exact=True)
+        return ex.Operation("{2} != {2} ? {2} : {0}", operands[:3], operands[0].dtype, exact=True)
     dtype = dtypes.to_float(operands[0].dtype)
     t = compute_type(dtype)
     # A difference gives each end back exactly, but is of no use where it is not finite.
@@ -140,4 +140,4 @@ def _between(interpolates: bool, *operands: ex.Expression) -> ex.Expression:
         "{0} * (1 - {3}) + {1} * {3} : "
         "{3} < 0.5f ? {0} + ({1} - {0}) * {3} : {1} - ({1} - {0}) * (1 - {3})"
     )
-    return ex.Node(code, tuple(ex.cast(x, t.dtype) for x in operands), dtype)
+    return ex.Operation(code, tuple(ex.cast(x, t.dtype) for x in operands), dtype)

@@ -69,4 +69,4 @@ def _absolute_difference(a: ex.Expression, b: ex.Expression) -> ex.Expression:
     gap = f"({t.unsigned})(({t.wrapping}){{0}} - ({t.wrapping}){{1}})"
     if t.is_signed:
         gap = f"({t})xlk_minimum_{t.unsigned}({gap}, {t.highest})"
-    return ex.Node(gap, (high, low), high.dtype)
+    return ex.Operation(gap, (high, low), high.dtype)

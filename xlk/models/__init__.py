@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from xlk.runtime import streams
+from xlk.runtime import other_threads
 from xlk.runtime.selection import DeviceLike, get_device
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def load_model(source: str | os.PathLike[str] | bytes, *, device: DeviceLike = None) -> Model:
     """The ONNX or TFLite model in a file or in bytes. It needs the `models` extra."""
-    with streams.giving_way():
+    with other_threads.giving_way():
         # The ops call xlk's public functions, so they are imported after those, on first use.
         from xlk.models.loading import read_graph
         from xlk.models.model import Model

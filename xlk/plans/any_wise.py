@@ -234,14 +234,14 @@ def _emit(
         return [v.view[..., channel] for channel in range(v.channels or 1)]
 
     loads = [(view, v.dtype) for v in given for view in views(v)]
-    call = ex.Node(
+    call = ex.Operation(
         f"xlk_call{tag}({', '.join(f'{{{i}}}' for i in range(len(loads)))})",
         tuple(ex.Arg(i, dtype) for i, (_, dtype) in enumerate(loads)),
         dtypes.float32,
-        helper=ex.Helper(code, f"xlk_results{tag}", text),
+        helper=ex.UserFunction(code, f"xlk_results{tag}", text),
     )
     stores = tuple(
-        (view, ex.saturate(ex.Node(f"{{0}}.{element}", (call,), v.dtype), view.dtype))
+        (view, ex.saturate(ex.Operation(f"{{0}}.{element}", (call,), v.dtype), view.dtype))
         for v in outputs
         for view, element in zip(views(v), v.elements, strict=True)
     )

@@ -28,7 +28,7 @@ def plan_integer_range(plan: Plan, count: int, dtype: DType) -> None:
     out = plan.output((count,), dtype)
     start, step = ex.Arg(0, dtypes.uint64), ex.Arg(1, dtypes.uint64)
     code = "(long)({0} + {1} * (ulong){2})"
-    value = ex.Node(code, (start, step, ex.Arg(2, dtypes.int64)), dtypes.int64)
+    value = ex.Operation(code, (start, step, ex.Arg(2, dtypes.int64)), dtypes.int64)
     emit_map(plan, value, [*plan.inputs, counter(out.shape, dtypes.int64)], out)
 
 
@@ -44,7 +44,7 @@ def plan_real_range(plan: Plan, count: int, dtype: DType, real: DType, floors: b
     if real == dtypes.float64:  # unfused, as NumPy computes it
         step = "{6} * {2} + {0}"
     code = f"{{6}} == {{5}} ? {{4}} : {step} + ({{6}} * {{3}} + {{1}})"
-    value: ex.Expression = ex.Node(code, (*numbers, ex.Arg(5, index), position), real)
+    value: ex.Expression = ex.Operation(code, (*numbers, ex.Arg(5, index), position), real)
     if floors:
         value = ops.call("floor", value)
     emit_map(plan, value, [*plan.inputs, counter(out.shape, index)], out)
@@ -58,7 +58,9 @@ def plan_band(plan: Plan, shape: Shape | None, dtype: DType | None, comparison: 
     out = plan.output(shape or x.shape, dtype or x.dtype)
     row, column = (counter(out.shape, dtypes.int64, out.ndim + axis) for axis in (-2, -1))
     args = (ex.cast(x.arg(0), out.dtype), *(ex.Arg(i, dtypes.int64) for i in (1, 2, 3)))
-    value = ex.Node(f"{{3}} - {{2}} {comparison} {{1}} ? {{0}} : 0", args, out.dtype, exact=True)
+    value = ex.Operation(
+        f"{{3}} - {{2}} {comparison} {{1}} ? {{0}} : 0", args, out.dtype, exact=True
+    )
     emit_map(plan, value, [x, diagonal, row, column], out)
 
 
@@ -72,23 +74,25 @@ def plan_random(plan: Plan, shape: Shape, dtype: DType, normal: bool) -> None:
     real = dtypes.compute_dtype(dtype)
     t = compute_type(real)
     key = (ex.Arg(0, dtypes.uint64), ex.Arg(3, dtypes.int64))
-    bits = ex.Node("xlk_threefry_ulong({0}, {1})", key, dtypes.uint64)
+    bits = ex.Operation("xlk_threefry_ulong({0}, {1})", key, dtypes.uint64)
 
-    def uniform(code: str) -> ex.Node:
-        return ex.Node(code, (bits,), real)
+    def uniform(code: str) -> ex.Operation:
+        return ex.Operation(code, (bits,), real)
 
     if normal:  # Box and Muller's transform
         above_zero = uniform(f"(({t})(uint)({{0}} >> 32) + 0.5f) * 0x1p-32f")
         angle = uniform(f"({t})(int){{0}} * {t.literal(2 * math.pi / 2**32)}")
-        squared = ex.Node("-2 * {0}", (ops.call("log", above_zero),), real)
+        squared = ex.Operation("-2 * {0}", (ops.call("log", above_zero),), real)
         loc, scale = ex.cast(first.arg(1), real), ex.cast(second.arg(2), real)
         args = (loc, scale, ops.call("sqrt", squared), ops.call("cos", angle))
-        value = ex.Node("{0} + {1} * ({2} * {3})", args, dtype)
+        value = ex.Operation("{0} + {1} * ({2} * {3})", args, dtype)
     else:
         precision = _PRECISION[dtype]
         whole = "long" if precision > 31 else "int"
         share = uniform(f"({t})({whole})({{0}} >> {64 - precision}) * 0x1p-{precision}f")
         low, high = ex.cast(first.arg(1), dtype), ex.cast(second.arg(2), dtype)
-        value = ex.Node("{0} + ({1} - {0}) * {2}", (low, high, share), dtype)
-        value = ex.Node("{0} == {2} ? {1} : {0}", (value, low, high), dtype)  # rounded up to high
+        value = ex.Operation("{0} + ({1} - {0}) * {2}", (low, high, share), dtype)
+        value = ex.Operation(
+            "{0} == {2} ? {1} : {0}", (value, low, high), dtype
+        )  # rounded up to high
     emit_map(plan, value, [seed, first, second, counter(shape, dtypes.int64)], out)

@@ -41,7 +41,7 @@ def emit_copy(
 def emit_constant(plan: Plan, value: float, out: View) -> None:
     """One launch that fills `out` with a constant of the op itself, such as an empty sum's 0."""
     literal = compute_type(out.dtype).literal(value)
-    emit_map(plan, ex.Node(literal, (), out.dtype), [], out, name="fill")
+    emit_map(plan, ex.Operation(literal, (), out.dtype), [], out, name="fill")
 
 
 def warm_constant(plan: Plan, value: float, out: View) -> None:
@@ -101,11 +101,11 @@ def plan_reinterpret(plan: Plan, shape: Shape, dtype: DType) -> None:
     t = compute_type(out.dtype)
     if wide is x:
         pieces = (
-            ex.Node(f"({t})({{0}} >> {k * bits})", (x.arg(0),), t.dtype) for k in range(count)
+            ex.Operation(f"({t})({{0}} >> {k * bits})", (x.arg(0),), t.dtype) for k in range(count)
         )
         work = Map(plan.name, x.shape, (x,), tuple(zip(parts, pieces, strict=True)))
     else:
         code = " | ".join(f"({t}){{{k}}} << {k * bits}" for k in range(count))
-        joined = ex.Node(code, tuple(part.arg(k) for k, part in enumerate(parts)), t.dtype)
+        joined = ex.Operation(code, tuple(part.arg(k) for k, part in enumerate(parts)), t.dtype)
         work = Map(plan.name, out.shape, tuple(parts), ((out, joined),))
     emit(plan, work, apart=True)

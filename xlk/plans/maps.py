@@ -99,7 +99,7 @@ def launch(kernel: KernelBuilder, work: Map, *, rigid: bool = False) -> None:
 
     instead = {}
     first = work.stores[0][1]
-    if len(values) == 1 and isinstance(first, ex.Node) and kernel.target.schedule == "cpu":
+    if len(values) == 1 and isinstance(first, ex.Operation) and kernel.target.schedule == "cpu":
         for case in first.cases:
             chosen = [ex.cast(case.value, targets[0].dtype)]
             if case.test is None:
@@ -131,7 +131,7 @@ def launch(kernel: KernelBuilder, work: Map, *, rigid: bool = False) -> None:
 
 def _is_in_words(values: Sequence[ex.Expression], nest: Nest) -> bool:
     """Not if much of the work is on bytes, of which a register holds four times as many."""
-    nodes = [x for x in ex.in_order(*values) if isinstance(x, ex.Node) and x.args]
+    nodes = [x for x in ex.in_order(*values) if isinstance(x, ex.Operation) and x.args]
     sizes = [dtypes.compute_dtype(x.dtype).itemsize for x in nodes]
     is_on_bytes = nest.has_interleaved_bytes() and 2 * sizes.count(4) < len(sizes)
     return bool(sizes) and max(sizes) <= 4 and not is_on_bytes
@@ -139,7 +139,7 @@ def _is_in_words(values: Sequence[ex.Expression], nest: Nest) -> bool:
 
 def _is_deep(values: Sequence[ex.Expression]) -> bool:
     """Whether it has a polynomial or two. More would take too long to compile so widely."""
-    nodes = [x for x in ex.in_order(*values) if isinstance(x, ex.Node)]
+    nodes = [x for x in ex.in_order(*values) if isinstance(x, ex.Operation)]
     codes = [x.helper.text.block if x.helper else x.code for x in nodes]
     return len(codes) <= _MAX_DEEP and 0 < len(_POLYNOMIALS.findall(" ".join(codes))) <= 2
 

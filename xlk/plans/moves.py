@@ -83,7 +83,7 @@ def _source(work: Map, value: ex.Expression) -> View | str | None:
     if type(value) is ex.Arg:
         view = work.loads[value.index]
         return view.as_bits() if view.is_memory and view.dtype == value.dtype else None
-    if isinstance(value, ex.Node) and not value.args and re.fullmatch(r"[\w().]+", value.code):
+    if isinstance(value, ex.Operation) and not value.args and re.fullmatch(r"[\w().]+", value.code):
         bits = ctype.compute_type(dtypes.bits_dtype(value.dtype))
         stored = ctype.storage_type(value.dtype).cast(ctype.encode(value.code, value.dtype))
         return f"as_{bits}({stored})"

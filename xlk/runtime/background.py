@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import nullcontext
 
-from xlk.runtime import general_plans, selection, streams
+from xlk.runtime import general_plans, other_threads, selection
 
 
 def in_background(warm_up: Callable[[], None]) -> Future[None]:
@@ -18,10 +18,10 @@ def in_background(warm_up: Callable[[], None]) -> Future[None]:
     device, is_warming = selection.get_device(), general_plans.is_warming()
 
     def run() -> None:
-        streams.in_background.set(True)
+        other_threads.in_background.set(True)
         warming = general_plans.warming() if is_warming else nullcontext()
         try:
-            with selection.use_device(device), streams.giving_way(), warming:
+            with selection.use_device(device), other_threads.giving_way(), warming:
                 warm_up()
         except BaseException as error:
             future.set_exception(error)

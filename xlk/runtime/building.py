@@ -28,9 +28,9 @@ from xlk.runtime import (
     helper_main,
     helpers,
     notice,
+    other_threads,
     pocl,
     signals,
-    streams,
 )
 from xlk.runtime.device import Device
 from xlk.runtime.helper_main import IdleLaunch
@@ -105,7 +105,7 @@ def _program(device: Device, code: str | bytes) -> Any:
 
 def _from_helpers(device: Device, jobs: Sequence[Job]) -> list[bytes | None]:
     """None for each job that is better done here, or that a helper failed at."""
-    beside = streams.is_beside_one()
+    beside = other_threads.is_beside_one()
     cores = min(device._target.compute_units, _MAX_HELPERS)
     count = min(len(jobs), max(1, cores // 2) if beside else cores)
     is_shared_out = count > 1 and disk_cache.folder() is not None

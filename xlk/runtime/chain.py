@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from xlk.codegen.chain import COUNTER_WORDS, FIXED_COUNTERS, MAX_BUFFERS, MAX_NUMBERS
+from xlk.codegen.chain_source import COUNTER_WORDS, FIXED_COUNTERS, MAX_BUFFERS, MAX_NUMBERS
 from xlk.codegen.kernel import Launch
 from xlk.layout import ceil_div, round_up
 from xlk.runtime import adapter, driver, profiler

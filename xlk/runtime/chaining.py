@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from xlk.codegen import chain as source
+from xlk.codegen import chain_source
 from xlk.codegen.kernel import Launch
 from xlk.errors import CompileError
 from xlk.runtime import pocl, programs, tuning
@@ -73,7 +73,7 @@ def _keepable(launches: Sequence[Launch], constants: Mapping[int, Any]) -> dict[
 
 def _homes(device: Device, launches: Sequence[Launch]) -> list[Home | None]:
     """For each launch, where it runs as a step, if it does."""
-    is_step = [source.can_be_step(launch) and fits_alone(launch) for launch in launches]
+    is_step = [chain_source.can_be_step(launch) and fits_alone(launch) for launch in launches]
     steps = [launch.source for launch in itertools.compress(launches, is_step)]
 
     def in_order(found: Iterable[Home | None]) -> list[Home | None]:

@@ -20,7 +20,7 @@ from xlk.layout import Layout
 from xlk.plans.elementwise import plan_copy
 from xlk.plans.nest import GENERAL_RANK
 from xlk.plans.plan import OperandForm, Plan, Signature
-from xlk.runtime import streams
+from xlk.runtime import other_threads
 from xlk.runtime.device import Device
 from xlk.runtime.programs import counters
 from xlk.target import Target
@@ -39,13 +39,13 @@ def warming() -> Iterator[None]:
     """
     token, loaded = _warming.set(True), counters.compiles + counters.disk_hits
     try:
-        with streams.giving_way():
+        with other_threads.giving_way():
             yield
     finally:
         _warming.reset(token)
     # What a warm-up has made would set off a full collection some frames later.
     has_built = counters.compiles + counters.disk_hits > loaded
-    if has_built and gc.isenabled() and not streams.is_beside_one():
+    if has_built and gc.isenabled() and not other_threads.is_beside_one():
         gc.collect()
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from xlk.runtime import disk_cache, streams
+from xlk.runtime import disk_cache, other_threads
 
 _PATIENCE_SECONDS = 1.5
 
@@ -19,7 +19,7 @@ _is_told = False
 @contextmanager
 def compiling(device_name: str) -> Iterator[None]:
     global _spent
-    if _is_told or streams.in_background.get() or not is_at_a_terminal():
+    if _is_told or other_threads.in_background.get() or not is_at_a_terminal():
         yield
         return
     timer = threading.Timer(max(_PATIENCE_SECONDS - _spent, 0), _tell, [device_name])

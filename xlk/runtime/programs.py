@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
-from xlk.codegen import bundle, chain
+from xlk.codegen import bundle, chain_source
 from xlk.codegen.environment import environment
 from xlk.codegen.kernel import SMALL_GRID, Launch
 from xlk.errors import CompileError
@@ -152,13 +152,13 @@ def _job(device: Device, launches: Sequence[Launch]) -> Job:
 def homes(device: Device, parts: Sequence[Sequence[str]], *, builds: bool) -> list[dict[str, Home]]:
     """For a chain of each of these lists of sources. Gives nothing if one of those chains is not
     built, unless this `builds`."""
-    wholes = [chain.chain(sources) for sources in parts]
+    wholes = [chain_source.chain(sources) for sources in parts]
     keys = [_disk_key(device, whole) for whole in wholes]
     found = {key: _chain(device, key) for key in keys}
     if None in found.values():
         if not builds:
             return []
-        idle = [(_entry_name("chain"), *chain.STRUCT_ARGUMENT)]
+        idle = [(_entry_name("chain"), *chain_source.STRUCT_ARGUMENT)]
         with _build_lock:
             found = {key: program or _chain(device, key) for key, program in found.items()}
             missing = {key: text for key, text in zip(keys, wholes, strict=True) if not found[key]}
@@ -193,7 +193,7 @@ def _step_key(device: Device, source: str) -> str:
 
 @cache
 def _empty_chain() -> str:
-    return chain.chain([])
+    return chain_source.chain([])
 
 
 def _chain(device: Device, key: str) -> Any:

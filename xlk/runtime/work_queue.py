@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from xlk.errors import DeviceError, Error, OutOfMemoryError
-from xlk.runtime import copier, driver, pocl, streams, waiting
+from xlk.runtime import copier, driver, other_threads, pocl, waiting
 from xlk.runtime.host_memory import HostArray, HostMemory, address_of, as_bytes, regions
 from xlk.runtime.pool import Pool, is_out_of_memory, mapped_bytes
 from xlk.runtime.staging import Staging
@@ -73,7 +73,7 @@ class WorkQueue:
     def launch(
         self, kernel: Any, grid: tuple[int, ...], local: tuple[int, ...], cost: float
     ) -> None:
-        streams.last_launches[threading.get_ident()] = time.monotonic()
+        other_threads.last_launches[threading.get_ident()] = time.monotonic()
         self._tiny = self._tiny + 1 if cost <= _TINY_WORK else 0
         if self._gate is not None:
             if not self._tiny % _HELD:

@@ -18,7 +18,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from xlk import interception, trees
 from xlk.errors import CompileError, named
-from xlk.runtime import streams
+from xlk.runtime import other_threads
 from xlk.runtime.background import in_background
 from xlk.runtime.general_plans import is_warming
 from xlk.runtime.programs import tracing_allowed
@@ -103,7 +103,7 @@ class Jitted(Generic[P, R]):
         key, inputs = self._signature(args, keywords)
         invocation = self._invocation(key, inputs, args, keywords)
         steps: list[Replay] = []
-        with self._lock(key), streams.giving_way():
+        with self._lock(key), other_threads.giving_way():
             while len(steps) < _MAX_REHEARSALS:
                 replay, values = self._find_or_trace(key, invocation, runs=False, after=steps)
                 if replay in steps:

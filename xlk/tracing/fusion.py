@@ -53,7 +53,7 @@ def placed(work: Map, places: list[View], trace: Trace) -> Map:
 
     def settled(value: ex.Expression) -> ex.Expression:
         """The one case that can hold, if the scalar that chooses is a constant."""
-        for case in value.cases if isinstance(value, ex.Node) else ():
+        for case in value.cases if isinstance(value, ex.Operation) else ():
             if case.test is None:
                 return case.value
             tested = case.test.args[0]

@@ -32,7 +32,9 @@ class Piece:
 
     @staticmethod
     def of(work: Map, real: Sequence[bool]) -> Piece:
-        nodes = [x for x in ex.in_order(*(v for _, v in work.stores)) if isinstance(x, ex.Node)]
+        nodes = [
+            x for x in ex.in_order(*(v for _, v in work.stores)) if isinstance(x, ex.Operation)
+        ]
         cost = sum(4 if "xlk_" in node.code else 1 for node in nodes)
         return Piece(work, tuple(real), len(nodes), cost)
 
@@ -163,7 +165,7 @@ class Group:
         tables: dict[View, int] = {}
         values: dict[View, ex.Expression] = {}
         stores: dict[View, ex.Expression] = {}
-        shared: dict[object, ex.Node] = {}
+        shared: dict[object, ex.Operation] = {}
 
         def evaluate(work: Map) -> list[ex.Expression]:
             def leaf(x: ex.Arg) -> ex.Expression:
@@ -188,7 +190,7 @@ class Group:
 def as_stored(value: ex.Expression, dtype: dtypes.DType) -> ex.Expression:
     """The value that a load would find after a store of `value`."""
     value = ex.cast(value, dtype)
-    if isinstance(value, ex.Node) and dtype in dtypes.NARROW_FLOATS:
+    if isinstance(value, ex.Operation) and dtype in dtypes.NARROW_FLOATS:
         return replace(value, exact=False)
     return value
 

@@ -195,7 +195,7 @@ class _Computed(_Unstored):
         for view, stored in self._work.stores:
             if (indexing := _Indexing.find(reader, [view, *self._work.loads])) is not None:
                 code = ctype.convert("{0}", view.dtype, self.value_dtype)
-                value = ex.Node(code, (stored,), self.value_dtype, exact=True)
+                value = ex.Operation(code, (stored,), self.value_dtype, exact=True)
                 leaves = ex.arguments(value)
                 sources = [self._kernel.leaf(x, indexing.views, self._work.tables) for x in leaves]
                 return indexing, self._kernel.function(value), sources, value
@@ -256,7 +256,7 @@ class _Forwarded(_Unstored):
             if type(x) is not ex.Arg or x.index != number:
                 return x
             return ex.cast(
-                ex.Node("{0}", (ex.Arg(_STORED_VALUE, self.dtype),), self.dtype), x.dtype
+                ex.Operation("{0}", (ex.Arg(_STORED_VALUE, self.dtype),), self.dtype), x.dtype
             )
 
         (value,) = ex.substitute([value], leaf, {})

@@ -15,7 +15,7 @@ from typing import Any
 from xlk.choices import Choices
 from xlk.errors import CompileError, DeviceError, OutOfMemoryError
 from xlk.plans.plan import Signature
-from xlk.runtime import notice, programs, streams
+from xlk.runtime import notice, other_threads, programs
 from xlk.runtime import tuning as stored
 from xlk.runtime.device import Device
 from xlk.tracing.attempt import Recording
@@ -57,9 +57,9 @@ class Tuner:
         """Beside a stream its times would be wrong, and the stream would stall."""
         if self._has_given_way or not programs.may_compile():
             return False
-        if streams.is_beside_one():
-            time.sleep(streams.RECENT_SECONDS)  # it may just have ended
-        if streams.is_beside_one():
+        if other_threads.is_beside_one():
+            time.sleep(other_threads.RECENT_SECONDS)  # it may just have ended
+        if other_threads.is_beside_one():
             self._has_given_way = True
             message = "nothing more is tuned in this block, as another thread is running frames"
             warnings.warn(f"xlk.tuning: {message}", RuntimeWarning, stacklevel=2)

@@ -18,14 +18,19 @@ from xlk.video.encoders import Encoder, Pictures
 from xlk.video.frames import encoded
 from xlk.video.orientation import Orientation
 from xlk.video.reading import Reader
-from xlk.video.targets import Target
+from xlk.video.targets import Destination
 
 
 class Storing:
     """All is settled by the first image. `remarks` say what could not be kept."""
 
     def __init__(
-        self, target: Target, like: Reader | None, order: ChannelOrder, exact: bool, first: Tensor
+        self,
+        target: Destination,
+        like: Reader | None,
+        order: ChannelOrder,
+        exact: bool,
+        first: Tensor,
     ) -> None:
         self._target, self._like, self._order, self._is_exact = target, like, order, exact
         self._shape, self._dtype = first.shape, first.dtype

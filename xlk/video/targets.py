@@ -13,7 +13,7 @@ import av
 from xlk.errors import VideoError
 
 
-class Target:
+class Destination:
     def __init__(self, path: str | os.PathLike[str], container: str | None, source: str) -> None:
         self.name, self._path = os.fspath(path), Path(os.path.realpath(path))
         self.partial: Path | None = None

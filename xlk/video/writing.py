@@ -22,7 +22,7 @@ from xlk.video.frames import as_picture
 from xlk.video.muxing import Muxer
 from xlk.video.reading import Reader
 from xlk.video.storing import Storing
-from xlk.video.targets import Target
+from xlk.video.targets import Destination
 
 _TIME_BASE = Fraction(1, 90_000)  # MPEG's, which holds the usual rates exactly
 
@@ -57,7 +57,7 @@ class Writer:
             self._aspect = _ratio("aspect", aspect) or (
                 like._footage.aspect if like else Fraction(1)
             )
-            self._target = Target(target, format, like.name if like else "")
+            self._target = Destination(target, format, like.name if like else "")
         self._like, self._keeps_times = like, rate is None
         self._with_sound = like is not None and like._footage.has_sound and sound
         if self._with_sound and not self._keeps_times:

@@ -137,7 +137,7 @@ def cast_like(x: Array, like: Any, *, saturate: int = 1, round_mode: str = "up")
 
 def _with_bits(dtype: DType, x: ex.Expression) -> ex.Expression:
     bits = f"as_{ctype.storage_type(dtype)}({ctype.encode('{0}', x.dtype)})"
-    return ex.Node(ctype.decode(bits, dtype), (x,), dtype, exact=True)
+    return ex.Operation(ctype.decode(bits, dtype), (x,), dtype, exact=True)
 
 
 @op("BitCast", folds=True, pointwise=True)

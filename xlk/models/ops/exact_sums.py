@@ -25,7 +25,7 @@ from xlk.models.ops.convolution import _weight_of
 from xlk.models.ops.elementwise import converted
 from xlk.models.ops.quantization import Parameter, along, elementwise, known
 from xlk.models.ops.table import Array, namespace
-from xlk.models.ops.windows import Geometry, as_images, from_images
+from xlk.models.ops.windows import LayerWindow, as_images, from_images
 from xlk.nn.convolution import _filters
 from xlk.plans.conv.planner import plan_convolution
 from xlk.plans.conv.weights import Filters, Method, plan_pack, plan_unpack
@@ -137,7 +137,7 @@ def _plan_packing(plan: Plan, filters: Filters, unpacks: bool) -> None:
 
 
 def convolve(
-    x: Tensor, zero: Parameter, w: Parameter, w_zero: Parameter, window: Geometry, groups: int
+    x: Tensor, zero: Parameter, w: Parameter, w_zero: Parameter, window: LayerWindow, groups: int
 ) -> Tensor:
     """The int32 convolution of `x - zero` with `w - w_zero`. Each output may have a `w_zero`."""
     shape = (*w.shape[:2], *window.kernel)

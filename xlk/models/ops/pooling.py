@@ -15,7 +15,7 @@ from xlk.models.constants import upload
 from xlk.models.ops.elementwise import converted
 from xlk.models.ops.layout import pointwise
 from xlk.models.ops.table import Array, ints, op
-from xlk.models.ops.windows import Geometry, as_images, from_images, geometry
+from xlk.models.ops.windows import LayerWindow, as_images, from_images, geometry
 from xlk.plans.window import Axis, as_window
 from xlk.tensor import Tensor
 from xlk.transfers import HostArray
@@ -24,7 +24,7 @@ Ints = Sequence[int] | None
 
 
 def _pooled(
-    pool: Callable[[Tensor, Geometry], Tensor], x: Tensor, auto_pad: str, *settings: Any
+    pool: Callable[[Tensor, LayerWindow], Tensor], x: Tensor, auto_pad: str, *settings: Any
 ) -> Tensor:
     """`settings` are the kernel, strides, dilations and pads. `pool` works on NHWC images."""
     if x.ndim != 5:
@@ -57,7 +57,7 @@ def max_pool(
     strides: Ints = None,
     outputs: Sequence[bool],
 ) -> Array:
-    def pool(images: Tensor, window: Geometry, return_indices: Any = False) -> Any:
+    def pool(images: Tensor, window: LayerWindow, return_indices: Any = False) -> Any:
         return nn.max_pool2d(
             images, window.kernel, window.stride, window.padding, dilation=window.dilation,
             ceil_mode=_rounds_up(ceil_mode, auto_pad), return_indices=return_indices, layout="NHWC",
@@ -92,7 +92,7 @@ def average_pool(
 ) -> Tensor:
     rounds_up, counts_pad = _rounds_up(ceil_mode, auto_pad), bool(count_include_pad)
 
-    def pool(images: Tensor, window: Geometry) -> Array:
+    def pool(images: Tensor, window: LayerWindow) -> Array:
         if max(window.dilation) == 1:
             return nn.avg_pool2d(
                 images, window.kernel, window.stride, window.padding, ceil_mode=rounds_up,
@@ -122,7 +122,7 @@ def lp_pool(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Tensor:
-    def pool(images: Tensor, window: Geometry) -> Tensor:
+    def pool(images: Tensor, window: LayerWindow) -> Tensor:
         return _sums(images, *_axes(images, window, _rounds_up(ceil_mode, auto_pad)))
 
     powers = pointwise(lambda y: abs(converted(y, dtypes.compute_dtype(x.dtype))) ** p, x)
@@ -130,7 +130,7 @@ def lp_pool(
     return pointwise(lambda y: converted(y ** (1 / p), x.dtype), sums)
 
 
-def _axes(images: Tensor, window: Geometry, rounds_up: bool) -> tuple[Axis, Axis]:
+def _axes(images: Tensor, window: LayerWindow, rounds_up: bool) -> tuple[Axis, Axis]:
     checked = as_window(window.kernel, window.stride, window.padding, window.dilation, rounds_up)
     return checked.axes(*images.shape[1:3])
 

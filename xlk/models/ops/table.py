@@ -30,7 +30,7 @@ Role: TypeAlias = Literal["data", "host", "packs", "measures"]
 
 
 @dataclass(frozen=True)
-class Op:
+class OpEntry:
     """`op` describes the fields."""
 
     function: Callable[..., Any]
@@ -78,7 +78,7 @@ def _is_of(value: Any, annotation: Any) -> bool:
     return isinstance(value, float | int if annotation is float else origin or annotation)
 
 
-OPS: dict[str, Op] = {}
+OPS: dict[str, OpEntry] = {}
 
 
 def op(
@@ -108,7 +108,7 @@ def op(
     def enter(function: F) -> F:
         for name in names:
             assert name not in OPS, name
-            OPS[name] = Op(function, host, packs, measures, folds, pointwise, internal, waits)
+            OPS[name] = OpEntry(function, host, packs, measures, folds, pointwise, internal, waits)
         return function
 
     return enter

@@ -8,7 +8,7 @@ from xlk.errors import ModelError
 from xlk.models.constants import Constant, as_tensor
 from xlk.models.ops.convolution import Activation, _function
 from xlk.models.ops.table import op
-from xlk.models.ops.windows import Geometry, as_images, from_images, geometry
+from xlk.models.ops.windows import LayerWindow, as_images, from_images, geometry
 from xlk.nn.transposed import TransposedConvolution
 from xlk.tensor import Tensor
 from xlk.transfers import HostArray
@@ -16,7 +16,7 @@ from xlk.transfers import HostArray
 
 def _crop(
     size: Sequence[int],
-    window: Geometry,
+    window: LayerWindow,
     extra: Sequence[int],
     wanted: Sequence[int] | None,
     auto_pad: str,

@@ -11,7 +11,7 @@ from xlk.models.ops.layout import channels_first, channels_last
 from xlk.tensor import Tensor
 
 
-class Geometry(NamedTuple):
+class LayerWindow(NamedTuple):
     """A window as `xlk.nn` takes it. A 1-d one is 2-d with a height of 1."""
 
     kernel: tuple[int, ...]
@@ -27,7 +27,7 @@ def geometry(
     dilations: Sequence[int] | None,
     pads: Sequence[int] | None,
     auto_pad: str,
-) -> Geometry:
+) -> LayerWindow:
     """From a node's attributes, for an input of `shape`, which is `[N, C, ...]`."""
     rank = len(kernel)
     if rank not in (1, 2):
@@ -49,7 +49,7 @@ def geometry(
         raise ModelError(f"auto_pad {auto_pad!r} is not supported")
     unit = (1,) * (2 - rank)
     padding = (*(0, 0) * len(unit), *sides)
-    return Geometry((*unit, *kernel), (*unit, *strides), (*unit, *dilations), padding)
+    return LayerWindow((*unit, *kernel), (*unit, *strides), (*unit, *dilations), padding)
 
 
 def as_images(x: Tensor) -> Tensor:

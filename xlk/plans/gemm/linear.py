@@ -113,7 +113,7 @@ def store_expression(
         operands.append(view)
         within = accumulator(dtype)
         terms = (ex.cast(x, within), ex.cast(view.arg(len(operands)), within))
-        return ex.Node(f"({compute_type(within)})({{0}} {operator} {{1}})", terms, within)
+        return ex.Operation(f"({compute_type(within)})({{0}} {operator} {{1}})", terms, within)
 
     value = ex.cast(combine("+", value, bias, dtype) if bias else value, dtype)
     if activation:
@@ -132,7 +132,7 @@ def _substitute(
         return x if x.index else value
     if id(x) not in done:
         args = tuple(_substitute(arg, value, done) for arg in x.args)
-        done[id(x)] = ex.Node(x.code, args, x.dtype, x.exact)
+        done[id(x)] = ex.Operation(x.code, args, x.dtype, x.exact)
     return done[id(x)]
 
 

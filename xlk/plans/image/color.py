@@ -83,7 +83,7 @@ def plan_convert_color(plan: Plan, source: str, target: str) -> None:
 
 def _fixed_point(weights: Sequence[int], colour: Colour, bits: int) -> Expression:
     terms = " + ".join(f"{weight} * {{{i}}}" for i, weight in enumerate(weights))
-    return ex.Node(f"({terms} + {2 ** (bits - 1)}) >> {bits}", tuple(colour), int32)
+    return ex.Operation(f"({terms} + {2 ** (bits - 1)}) >> {bits}", tuple(colour), int32)
 
 
 def _product(matrix: Sequence[Sequence[float]], colour: Colour, dtype: DType) -> Colour:
@@ -102,11 +102,11 @@ def _to_hsv(rgb: Colour, dtype: DType) -> Colour:
     value: Expression
     spread: Expression
     if dtype == uint8:
-        value = ex.Node("xlk_maximum_uchar(xlk_maximum_uchar({0}, {1}), {2})", (*rgb,), dtype)
-        least = ex.Node("xlk_minimum_uchar(xlk_minimum_uchar({0}, {1}), {2})", (*rgb,), dtype)
-        spread = ex.Node("{0} - {1}", (value, least), dtype)
-        hue = ex.Node("xlk_hue_uchar({0}, {1}, {2}, {3}, {4})", (*rgb, value, spread), dtype)
-        return [hue, ex.Node("xlk_saturation_uchar({0}, {1})", (value, spread), dtype), value]
+        value = ex.Operation("xlk_maximum_uchar(xlk_maximum_uchar({0}, {1}), {2})", (*rgb,), dtype)
+        least = ex.Operation("xlk_minimum_uchar(xlk_minimum_uchar({0}, {1}), {2})", (*rgb,), dtype)
+        spread = ex.Operation("{0} - {1}", (value, least), dtype)
+        hue = ex.Operation("xlk_hue_uchar({0}, {1}, {2}, {3}, {4})", (*rgb, value, spread), dtype)
+        return [hue, ex.Operation("xlk_saturation_uchar({0}, {1})", (value, spread), dtype), value]
     value = call("maximum", call("maximum", *rgb[:2]), rgb[2])
     spread = formula("{0} - {1}", value, call("minimum", call("minimum", *rgb[:2]), rgb[2]))
     saturation = formula("{0} / (xlk_fabs_float({1}) + FLT_EPSILON)", spread, value)

@@ -107,5 +107,7 @@ def _emit_stats(plan: Plan, boxes: View, stats: View) -> None:
     rows = Pixels(plan, boxes.shape[:1])
     fields = tuple(rows.channels(boxes))
     codes = "~{0}", "~{1}", "{2} - ~{0}", "{3} - ~{1}", "{4}"
-    rows.store_channels(stats, [ex.Node(f"{{4}} ? (int)({x}) : 0", fields, int32) for x in codes])
+    rows.store_channels(
+        stats, [ex.Operation(f"{{4}} ? (int)({x}) : 0", fields, int32) for x in codes]
+    )
     rows.emit()

@@ -192,12 +192,12 @@ def _check_dtypes(front: View, back: View, what: str) -> None:
 def _mix(front: list[Expression], back: list[Expression], alpha: Expression) -> list[Expression]:
     dtype, pairs = front[0].dtype, list(zip(front, back, strict=True))
     if alpha.dtype == dtypes.bool_:
-        return [ex.Node("{2} ? {0} : {1}", (x, y, alpha), dtype, exact=True) for x, y in pairs]
+        return [ex.Operation("{2} ? {0} : {1}", (x, y, alpha), dtype, exact=True) for x, y in pairs]
     if dtypes.is_integer(dtype) and dtypes.is_integer(alpha.dtype):
         if alpha.dtype.itemsize < dtype.itemsize:
-            alpha = ex.Node("{0} * 257", (alpha,), dtype)
+            alpha = ex.Operation("{0} * 257", (alpha,), dtype)
         code = f"xlk_blend_{compute_type(alpha.dtype)}({{0}}, {{1}}, {{2}})"
-        return [ex.Node(code, (x, y, alpha), dtype) for x, y in pairs]
+        return [ex.Operation(code, (x, y, alpha), dtype) for x, y in pairs]
     if dtypes.is_integer(alpha.dtype):
         alpha = call("fraction", alpha, full_scale(alpha.dtype))
     if dtypes.is_integer(dtype):
@@ -212,4 +212,4 @@ def _cover(front: Expression, back: Expression, alpha: Expression) -> Expression
     if dtypes.is_float(alpha.dtype):
         return call("multiply_add", back, formula("1 - {0}", alpha), front)
     code = f"xlk_cover_{compute_type(alpha.dtype)}({{0}}, {{1}}, {{2}})"
-    return ex.Node(code, (front, back, alpha), alpha.dtype)
+    return ex.Operation(code, (front, back, alpha), alpha.dtype)

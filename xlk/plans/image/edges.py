@@ -16,7 +16,7 @@ from xlk.plans.image.filters import emit_stencil
 from xlk.plans.image.neighbours import Neighbourhood
 from xlk.plans.image.pixels import has_wide_vectors
 from xlk.plans.image.sampler import joined
-from xlk.plans.image.stencil import Border, Stencil, bordered, finisher
+from xlk.plans.image.stencil import Border, FilterRecipe, bordered, finisher
 from xlk.plans.plan import Plan
 
 # 2^r for r from -1/2 to 1/2: within 1e-4, which is 0.03 of a byte's level, and within 3e-7.
@@ -80,7 +80,7 @@ def plan_sobel(plan: Plan, dx: int, dy: int, size: int, dtype: DType, border: st
     y = plan.output(plan.tensor(0).shape, dtype)
     across, down = _derivative(dx, size), _derivative(dy, size)
     largest = 255 * sum(map(abs, across)) * sum(map(abs, down))
-    stencil = Stencil(
+    stencil = FilterRecipe(
         "sum",
         len(down) // 2,
         len(across) // 2,
@@ -101,7 +101,12 @@ def plan_sobel(plan: Plan, dx: int, dy: int, size: int, dtype: DType, border: st
 
 
 def _launch_in_place(
-    plan: Plan, stencil: Stencil, taps: list[tuple[int, int, float]], image: View, x: View, y: View
+    plan: Plan,
+    stencil: FilterRecipe,
+    taps: list[tuple[int, int, float]],
+    image: View,
+    x: View,
+    y: View,
 ) -> None:
     kernel, working, (height, width, channels) = (
         plan.kernel(),

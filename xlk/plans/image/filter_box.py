@@ -11,7 +11,7 @@ from xlk.plans.elementwise import emit_copy
 from xlk.plans.image.filter_tiles import emit_tiles, fits_tiles
 from xlk.plans.image.sampler import dense_rows
 from xlk.plans.image.stencil import (
-    Stencil,
+    FilterRecipe,
     bordered,
     by_elements,
     constants,
@@ -26,7 +26,7 @@ _SWEEP_LANES = 512  # elements of a row that a CPU sweeps down together
 _GPU_WORKERS = 2**17
 
 
-def emit_box(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
+def emit_box(plan: Plan, stencil: FilterRecipe, x: View, y: View) -> None:
     """`stencil` has equal weights. An even number of them reach one less down, or to the right."""
     target, sum_dtype = plan.target, _sum_dtype(stencil, x.dtype)
     if target.general:
@@ -42,17 +42,17 @@ def emit_box(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
             _sweep_both_ways(plan, stencil, x, y, plan.scratch(x.shape, dtype))
 
 
-def _size(stencil: Stencil) -> tuple[int, int]:
+def _size(stencil: FilterRecipe) -> tuple[int, int]:
     assert isinstance(stencil.down, tuple)
     assert isinstance(stencil.across, tuple)
     return len(stencil.down), len(stencil.across)
 
 
-def _suits_tiles(stencil: Stencil) -> bool:
+def _suits_tiles(stencil: FilterRecipe) -> bool:
     return all(n % 2 and n // 2 <= _MAX_TILED_RADIUS for n in _size(stencil))
 
 
-def _sweep_both_ways(plan: Plan, stencil: Stencil, x: View, y: View, sums: View) -> None:
+def _sweep_both_ways(plan: Plan, stencil: FilterRecipe, x: View, y: View, sums: View) -> None:
     flat, flat_sums = by_elements(x), by_elements(sums)
     if flat and flat_sums:
         _sweep(plan, stencil, x, flat[..., None], flat_sums[..., None], across=False)
@@ -61,7 +61,7 @@ def _sweep_both_ways(plan: Plan, stencil: Stencil, x: View, y: View, sums: View)
     _sweep(plan, stencil, x, sums.permute((1, 0, 2)), y.permute((1, 0, 2)), across=True)
 
 
-def _sum_dtype(stencil: Stencil, dtype: DType) -> DType:
+def _sum_dtype(stencil: FilterRecipe, dtype: DType) -> DType:
     """Integers are summed exactly, with the sign bit to spare."""
     if dtypes.is_float(dtype):
         return dtypes.float32
@@ -69,14 +69,14 @@ def _sum_dtype(stencil: Stencil, dtype: DType) -> DType:
     return dtypes.uint32 if largest < 2**31 else dtypes.uint64
 
 
-def _kernel(plan: Plan, stencil: Stencil, **sizes: int) -> KernelBuilder:
+def _kernel(plan: Plan, stencil: FilterRecipe, **sizes: int) -> KernelBuilder:
     kernel = plan.kernel()
     tall, wide = _size(stencil)
     kernel.sizes(ry=stencil.ry, rx=stencil.rx, tall=tall, wide=wide, **sizes)
     return kernel
 
 
-def _run_sums(plan: Plan, stencil: Stencil, x: View, y: View, dtype: DType) -> None:
+def _run_sums(plan: Plan, stencil: FilterRecipe, x: View, y: View, dtype: DType) -> None:
     (height, width, channels), dense = x.shape, [-1] * plan.target.general
     rows = by_elements(x)
     if rows is None:
@@ -101,7 +101,9 @@ def _run_sums(plan: Plan, stencil: Stencil, x: View, y: View, dtype: DType) -> N
     kernel.launch_items(body, items)
 
 
-def _sweep(plan: Plan, stencil: Stencil, image: View, x: View, y: View, *, across: bool) -> None:
+def _sweep(
+    plan: Plan, stencil: FilterRecipe, image: View, x: View, y: View, *, across: bool
+) -> None:
     (length, lines, channels), on_cpu = x.shape, plan.target.schedule == "cpu"
     size, dtype = _size(stencil)[across], (x if across else y).dtype
     lanes = 1 if not on_cpu else ceil_div(4, channels) if across else _SWEEP_LANES

@@ -15,8 +15,8 @@ from xlk.layout import ceil_div, round_up
 from xlk.plans.image.filter_tiles import rounds_each_pass
 from xlk.plans.image.sampler import dense_axes, dense_rows
 from xlk.plans.image.stencil import (
+    FilterRecipe,
     FilterTaps,
-    Stencil,
     bordered,
     constants,
     finisher,
@@ -31,13 +31,13 @@ STRIP = 256  # elements of a row in a CPU's item, and so the most that one reads
 _TABLE_WORDS = 224  # as many as fit in a kernel's arguments
 
 
-def emit_passes(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
+def emit_passes(plan: Plan, stencil: FilterRecipe, x: View, y: View) -> None:
     x = dense_rows(plan, x) if plan.target.general else x
     with writing_rows(plan, y) as rows:
         (_sum if stencil.fold == "sum" else _extremum)(plan, stencil, x, rows)
 
 
-def _sum(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
+def _sum(plan: Plan, stencil: FilterRecipe, x: View, y: View) -> None:
     padded = padded_planes(plan, replace(stencil, in_shorts=False), x, 1)
     if stencil.dense is not None:
         _pass(plan, stencil, x, padded, y, weights=stencil.dense)
@@ -49,7 +49,7 @@ def _sum(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
     _pass(plan, stencil, x, filtered, y, weights=down[:, None])
 
 
-def _extremum(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
+def _extremum(plan: Plan, stencil: FilterRecipe, x: View, y: View) -> None:
     """Each plane holds the extrema of runs of a power of two pixels, made from the plane before.
     Two runs cover any span of the window, so the cost follows its height and not its area."""
     channels, span = x.shape[2], x.shape[1] + 2 * stencil.rx
@@ -77,7 +77,7 @@ def _planes(plan: Plan, planes: int, height: int, count: int, dtype: DType) -> V
     return plan.scratch((planes, height + 1, round_up(count, 32) + STRIP + 16), dtype)
 
 
-def padded_planes(plan: Plan, stencil: Stencil, x: View, planes: int) -> View:
+def padded_planes(plan: Plan, stencil: FilterRecipe, x: View, planes: int) -> View:
     """Planes for filter_taps, with the image in the first."""
     height, width, channels = x.shape
     span = width + 2 * stencil.rx
@@ -97,7 +97,7 @@ def padded_planes(plan: Plan, stencil: Stencil, x: View, planes: int) -> View:
     return result
 
 
-def _pass(plan: Plan, stencil: Stencil, image: View, x: View, y: View, **taps: View) -> None:
+def _pass(plan: Plan, stencil: FilterRecipe, image: View, x: View, y: View, **taps: View) -> None:
     """One launch of filter_taps, with either `weights` or `runs`."""
     ((name, table),), (rows, count) = taps.items(), y.shape
     kernel, on_cpu = plan.kernel("filter_taps"), plan.target.schedule == "cpu"

@@ -11,8 +11,8 @@ from xlk.codegen.view import View
 from xlk.layout import ceil_div, round_up
 from xlk.plans.image.networks import medians
 from xlk.plans.image.stencil import (
+    FilterRecipe,
     FilterTaps,
-    Stencil,
     bordered,
     by_elements,
     constants,
@@ -32,7 +32,7 @@ _TILES_PER_CORE = 4
 _GPU_TILES = ((32, 32), (16, 32), (16, 16), (8, 16))  # (rows, pixels)
 
 
-def fits_tiles(target: Target, stencil: Stencil, x: View) -> bool:
+def fits_tiles(target: Target, stencil: FilterRecipe, x: View) -> bool:
     if target.general:
         return False
     if _is_paired(target, stencil):
@@ -42,12 +42,12 @@ def fits_tiles(target: Target, stencil: Stencil, x: View) -> bool:
     return target.schedule == "cpu" or bool(_gpu_tiles(target, stencil, x))
 
 
-def rounds_each_pass(target: Target, stencil: Stencil) -> bool:
+def rounds_each_pass(target: Target, stencil: FilterRecipe) -> bool:
     """Whether the tiles work in bytes. A general kernel then rounds as they do."""
     return _is_paired(target, stencil) and max(stencil.ry, stencil.rx) <= _MAX_PAIRED_RADIUS
 
 
-def emit_tiles(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
+def emit_tiles(plan: Plan, stencil: FilterRecipe, x: View, y: View) -> None:
     kernel = plan.kernel()
     height, width, channels = x.shape
     working = stencil.working_dtype(x.dtype)
@@ -73,16 +73,16 @@ def emit_tiles(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
     )
 
 
-def _is_paired(target: Target, stencil: Stencil) -> bool:
+def _is_paired(target: Target, stencil: FilterRecipe) -> bool:
     return stencil.in_256ths and target.schedule == "cpu"
 
 
-def _kind(stencil: Stencil) -> str:
+def _kind(stencil: FilterRecipe) -> str:
     """What a tuned choice depends on. The weights are not part of that."""
     return f"{stencil.fold} {stencil.ry} {stencil.rx} {stencil.separable}"
 
 
-def _taps(stencil: Stencil) -> list[tuple[int, int]]:
+def _taps(stencil: FilterRecipe) -> list[tuple[int, int]]:
     """The (row, column) of each tap of the last pass."""
     rows, rx = range(2 * stencil.ry + 1), stencil.rx
     if stencil.separable:
@@ -94,7 +94,7 @@ def _taps(stencil: Stencil) -> list[tuple[int, int]]:
     return sorted(taps, key=lambda tap: tap[::-1])
 
 
-def _float_weights(kernel: KernelBuilder, stencil: Stencil) -> dict[str, Any]:
+def _float_weights(kernel: KernelBuilder, stencil: FilterRecipe) -> dict[str, Any]:
     """The weights' declarations, and their names tap by tap. Mirrored weights share a name."""
     declared: dict[str, str] = {}
 
@@ -120,7 +120,7 @@ def _float_weights(kernel: KernelBuilder, stencil: Stencil) -> dict[str, Any]:
     }
 
 
-def _paired_weights(kernel: KernelBuilder, stencil: Stencil) -> dict[str, Any]:
+def _paired_weights(kernel: KernelBuilder, stencil: FilterRecipe) -> dict[str, Any]:
     """The constants of filter_pairs, four to a run-time size."""
 
     def levels(weights: FilterTaps) -> list[int]:
@@ -141,7 +141,7 @@ def _paired_weights(kernel: KernelBuilder, stencil: Stencil) -> dict[str, Any]:
 def _launch_cpu(
     plan: Plan,
     kernel: KernelBuilder,
-    stencil: Stencil,
+    stencil: FilterRecipe,
     x: View,
     y: View,
     parameters: dict[str, Any],
@@ -199,7 +199,7 @@ def _bands(target: Target, height: int, strips: int, ry: int) -> int:
     return bands + (bands * strips % 2 if height > 16 * ry + 8 else 0)  # an even number of tiles
 
 
-def _gpu_tiles(target: Target, stencil: Stencil, x: View) -> list[tuple[int, int]]:
+def _gpu_tiles(target: Target, stencil: FilterRecipe, x: View) -> list[tuple[int, int]]:
     """Those that fit local memory, the largest first."""
     pixel = dtypes.compute_dtype(x.dtype).itemsize
     filtered = stencil.working_dtype(x.dtype).itemsize if stencil.separable else 0
@@ -214,7 +214,7 @@ def _gpu_tiles(target: Target, stencil: Stencil, x: View) -> list[tuple[int, int
 def _launch_gpu(
     plan: Plan,
     kernel: KernelBuilder,
-    stencil: Stencil,
+    stencil: FilterRecipe,
     x: View,
     y: View,
     parameters: dict[str, Any],

@@ -13,7 +13,7 @@ from xlk.plans.image.common import image, output_like
 from xlk.plans.image.filter_box import emit_box
 from xlk.plans.image.filter_passes import emit_passes
 from xlk.plans.image.filter_tiles import MAX_RADIUS, emit_tiles, fits_tiles
-from xlk.plans.image.stencil import Border, Span, Stencil, identity, rectangle
+from xlk.plans.image.stencil import Border, FilterRecipe, Span, identity, rectangle
 from xlk.plans.plan import Plan
 
 MAX_SIZE = 32767
@@ -38,13 +38,17 @@ def plan_gaussian(plan: Plan, sigmas: tuple[float, float], size: Shape | None, b
             raise ValueError(f"sigma {max(sigmas):g} needs more than the {MAX_SIZE} taps allowed")
     down, across = (_gaussian(n, sigma, x.dtype) for n, sigma in zip(size, sigmas, strict=True))
     edge, is_bytes = _border(plan, border, 1), x.dtype == dtypes.uint8
-    stencil = Stencil("sum", size[0] // 2, size[1] // 2, edge, across, down, in_256ths=is_bytes)
+    stencil = FilterRecipe(
+        "sum", size[0] // 2, size[1] // 2, edge, across, down, in_256ths=is_bytes
+    )
     emit_stencil(plan, stencil, x, y)
 
 
 def plan_box(plan: Plan, size: Shape, border: str) -> None:
     (x, y), (down, across) = _images(plan), ((1 / n,) * n for n in size)
-    stencil = Stencil("sum", size[0] // 2, size[1] // 2, _border(plan, border, 1), across, down)
+    stencil = FilterRecipe(
+        "sum", size[0] // 2, size[1] // 2, _border(plan, border, 1), across, down
+    )
     if x.size:
         emit_box(plan, stencil, x, y)
 
@@ -53,7 +57,9 @@ def plan_separable(plan: Plan, border: str) -> None:
     x, y = _images(plan)
     across, down = _line(plan.tensor(1), "kernel_x"), _line(plan.tensor(2), "kernel_y")
     edge = _border(plan, border, 3)
-    emit_stencil(plan, Stencil("sum", down.size // 2, across.size // 2, edge, across, down), x, y)
+    emit_stencil(
+        plan, FilterRecipe("sum", down.size // 2, across.size // 2, edge, across, down), x, y
+    )
 
 
 def plan_dense(plan: Plan, border: str) -> None:
@@ -61,7 +67,7 @@ def plan_dense(plan: Plan, border: str) -> None:
     if weights.ndim != 2:
         raise ValueError(f"the kernel must be (height, width), not {weights.shape}")
     ry, rx = (check_size("the kernel's size", n, weights.shape) // 2 for n in weights.shape)
-    emit_stencil(plan, Stencil("sum", ry, rx, _border(plan, border, 2), dense=weights), x, y)
+    emit_stencil(plan, FilterRecipe("sum", ry, rx, _border(plan, border, 2), dense=weights), x, y)
 
 
 def plan_morphology(
@@ -81,9 +87,9 @@ def plan_morphology(
         return
     border = Border("constant", (identity(fold, given.dtype),) * x.shape[2])
 
-    def window(spans: tuple[Span, ...]) -> Stencil:
+    def window(spans: tuple[Span, ...]) -> FilterRecipe:
         ry, rx = max(abs(dy) for dy, _, _ in spans), max(max(-a, b) for _, a, b in spans)
-        return Stencil(fold, ry, rx, border, spans=spans)
+        return FilterRecipe(fold, ry, rx, border, spans=spans)
 
     (height, width, _), (ry, rx) = x.shape, (n // 2 for n in size)
     if plan.target.warming:  # the smallest window that takes every kind of pass
@@ -131,7 +137,7 @@ def check_size(name: str, size: int, given: object) -> int:
     return size
 
 
-def emit_stencil(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
+def emit_stencil(plan: Plan, stencil: FilterRecipe, x: View, y: View) -> None:
     if x.size:
         (emit_tiles if fits_tiles(plan.target, stencil, x) else emit_passes)(plan, stencil, x, y)
 

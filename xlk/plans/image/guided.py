@@ -17,7 +17,7 @@ from xlk.plans.image.common import full_scale, image
 from xlk.plans.image.filter_box import emit_box
 from xlk.plans.image.pixels import Pixels, call, constant, dot, formula
 from xlk.plans.image.resize import emit_resize
-from xlk.plans.image.stencil import Border, Stencil
+from xlk.plans.image.stencil import Border, FilterRecipe
 from xlk.plans.plan import Plan
 
 _LEAST_VARIANCE = 1e-10  # in place of an eps of 0, so that a flat guide divides by something
@@ -67,7 +67,7 @@ class _Fit:
     def __init__(self, plan: Plan, x: View, guide: View, radius: int) -> None:
         self.plan, self.images = plan, [guide] if guide is x else [guide, x]
         weights = (1 / (2 * radius + 1),) * (2 * radius + 1)
-        self.box = Stencil("sum", radius, radius, Border("reflect", (0,)), weights, weights)
+        self.box = FilterRecipe("sum", radius, radius, Border("reflect", (0,)), weights, weights)
         variables = sum(each.shape[2] for each in self.images)
         self.guides, self.fitted = range(guide.shape[2]), range(variables - x.shape[2], variables)
         # Each moment is the product of one variable or two.

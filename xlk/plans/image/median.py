@@ -10,7 +10,7 @@ from xlk.plans.image.common import image, output_like
 from xlk.plans.image.filter_passes import STRIP, padded_planes
 from xlk.plans.image.filter_tiles import emit_tiles, fits_tiles
 from xlk.plans.image.sampler import dense_rows
-from xlk.plans.image.stencil import Border, Stencil, rectangle, writing_rows
+from xlk.plans.image.stencil import Border, FilterRecipe, rectangle, writing_rows
 from xlk.plans.plan import Plan
 
 MAX_SIZE = 255  # a row's count fits in a byte
@@ -22,7 +22,7 @@ def plan_median(plan: Plan, size: int) -> None:
     x = image(plan.tensor(0))
     y, radius = output_like(plan, plan.tensor(0), *x.shape[:2]), size // 2
     border = Border("replicate", (0,) * x.shape[2])
-    stencil = Stencil("median", radius, radius, border, spans=rectangle(radius, radius))
+    stencil = FilterRecipe("median", radius, radius, border, spans=rectangle(radius, radius))
     if not x.size:
         return
     if 1 < size <= _MAX_NETWORK and fits_tiles(plan.target, stencil, x):
@@ -32,7 +32,7 @@ def plan_median(plan: Plan, size: int) -> None:
         _emit_counting(plan, stencil, dense_rows(plan, x) if plan.target.general else x, rows)
 
 
-def _emit_counting(plan: Plan, stencil: Stencil, x: View, y: View) -> None:
+def _emit_counting(plan: Plan, stencil: FilterRecipe, x: View, y: View) -> None:
     padded, (rows, count) = padded_planes(plan, stencil, x, 1), y.shape
     kernel, on_cpu = plan.kernel(), plan.target.schedule == "cpu"
     vector = compute_type(x.dtype, plan.target.lanes(x.dtype) if on_cpu else 1)

@@ -7,14 +7,14 @@ from functools import reduce
 from typing import NamedTuple
 
 
-class Step(NamedTuple):
+class Comparison(NamedTuple):
     name: str
     fold: str  # "minimum" or "maximum"
     first: str
     second: str
 
 
-def medians(windows: Mapping[str, Sequence[str]]) -> tuple[list[Step], dict[str, str]]:
+def medians(windows: Mapping[str, Sequence[str]]) -> tuple[list[Comparison], dict[str, str]]:
     """The steps, and for each window the name of its median. Windows are of one odd number of
     terms, and those that they all have are sorted only once."""
     network, every = _Network(), list(windows.values())
@@ -34,10 +34,10 @@ def medians(windows: Mapping[str, Sequence[str]]) -> tuple[list[Step], dict[str,
 
 class _Network:
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[Comparison] = []
 
     def _step(self, fold: str, first: str, second: str) -> str:
-        self.steps.append(Step(f"step{len(self.steps)}", fold, first, second))
+        self.steps.append(Comparison(f"step{len(self.steps)}", fold, first, second))
         return self.steps[-1].name
 
     def _in_order(self, first: str, second: str) -> list[str]:

@@ -96,13 +96,13 @@ def narrow(x: Expression, dtype: DType) -> Expression:
 
 
 def constant(value: float, dtype: DType = float32) -> Expression:
-    return ex.Node(compute_type(dtype).literal(value), (), dtype)
+    return ex.Operation(compute_type(dtype).literal(value), (), dtype)
 
 
 def formula(code: str, *args: Expression | float) -> Expression:
     """C in `{0}`, `{1}`, ..., on arguments that are first made float32."""
     floats = (constant(x) if isinstance(x, int | float) else ex.cast(x, float32) for x in args)
-    return ex.Node(code, tuple(floats), float32)
+    return ex.Operation(code, tuple(floats), float32)
 
 
 def call(function: str, *args: Expression | float) -> Expression:

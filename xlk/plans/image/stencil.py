@@ -32,7 +32,7 @@ class Border:
 
 
 @dataclass(frozen=True)
-class Stencil:
+class FilterRecipe:
     """What to do with the neighbours within `ry` rows and `rx` columns of each pixel.
 
     A sum has weights `across` and `down`, or else `dense` ones. An extremum or a median has the

@@ -158,17 +158,19 @@ def _dense(plan: Plan, table: View, dtype: DType) -> View:
 
 
 def _integer(code: str, *args: Expression) -> Expression:
-    return ex.Node(code, args, int32)
+    return ex.Operation(code, args, int32)
 
 
 def _entry(table: Expression, row: Expression, columns: int, column: int) -> Expression:
-    return ex.Node(f"{{0}}[(xlk_index){{1}} * {columns} + {column}]", (table, row), table.dtype)
+    return ex.Operation(
+        f"{{0}}[(xlk_index){{1}} * {columns} + {column}]", (table, row), table.dtype
+    )
 
 
 def _locate(x: Expression, size: Expression) -> tuple[Expression, Expression]:
     """The entry before `x`, and how far it is from there to the next, which always exists."""
     last = formula("{0} - 1", size)
     code = f"xlk_table_position_{ctype.compute_type(x.dtype)}({{0}}, {{1}})"
-    position = ex.Node(code, (x, last), float32)
+    position = ex.Operation(code, (x, last), float32)
     cell = _integer("xlk_table_cell_float({0}, {1})", position, last)
     return cell, formula("{0} - {1}", position, cell)

@@ -110,19 +110,19 @@ def _decode(plan: Plan, blocks: Blocks, order: Shape, numbers: list[View]) -> No
 def _decode_bytes(samples: Colour, numbers: list[Expression]) -> Colour:
     y, u, v = samples
     luma, rv, gu, gv, bu = (
-        ex.Node("xlk_yuv_term_uchar({0}, {1})", pair, uint16)
+        ex.Operation("xlk_yuv_term_uchar({0}, {1})", pair, uint16)
         for pair in zip((y, v, u, v, u), numbers[:5], strict=True)
     )
     chroma = (
-        ex.Node("{0} + {1}", (numbers[5], rv), uint16),
-        ex.Node("{0} - {1} - {2}", (numbers[6], gu, gv), uint16),
-        ex.Node("{0} + {1}", (numbers[7], bu), uint16),
+        ex.Operation("{0} + {1}", (numbers[5], rv), uint16),
+        ex.Operation("{0} - {1} - {2}", (numbers[6], gu, gv), uint16),
+        ex.Operation("{0} + {1}", (numbers[7], bu), uint16),
     )
-    return [ex.Node("xlk_yuv_level_uchar({0} + {1})", (luma, x), uint8) for x in chroma]
+    return [ex.Operation("xlk_yuv_level_uchar({0} + {1})", (luma, x), uint8) for x in chroma]
 
 
 def _decode_words(form: YuvFormat, samples: Colour, numbers: list[Expression]) -> Colour:
-    y, u, v = (ex.Node(f"{{0}} >> {form.shift}", (x,), uint16) for x in samples)
+    y, u, v = (ex.Operation(f"{{0}} >> {form.shift}", (x,), uint16) for x in samples)
     gain, rv, gu, gv, bu, *offsets = numbers
     chroma = (
         dot([rv], [v], offsets[0]),
@@ -171,7 +171,7 @@ def _encode(plan: Plan, blocks: Blocks, order: Shape, numbers: list[View]) -> No
     places = [(slice(None), y, slice(None), x) for y, x in product(range(rows), range(columns))]
     colours = [pixels.channels(picture[place], order[:3]) for place in places]
     red, green, blue = map(_total, zip(*colours, strict=True))
-    apart: Colour = [ex.Node("{0} - {1}", (x, green), green.dtype) for x in (red, blue)]
+    apart: Colour = [ex.Operation("{0} - {1}", (x, green), green.dtype) for x in (red, blue)]
     encode = _encode_bytes if picture.dtype == form.dtype == uint8 else _encode_floats
     codes = encode(form, colours, apart, [pixels.load(x, float32) for x in numbers])
     views = [*(blocks.y[place] for place in places), blocks.u, blocks.v]
@@ -185,20 +185,20 @@ def _total(values: Sequence[Expression]) -> Expression:
     """The sum of a block's samples, in a signed type that holds it."""
     dtype = {uint8: int16, uint16: int32}.get(values[0].dtype, float32)
     code = " + ".join(f"{{{i}}}" for i in range(len(values)))
-    return ex.Node(code, tuple(ex.cast(x, dtype) for x in values), dtype)
+    return ex.Operation(code, tuple(ex.cast(x, dtype) for x in values), dtype)
 
 
 def _encode_bytes(
     form: YuvFormat, colours: list[Colour], apart: Colour, numbers: list[Expression]
 ) -> list[Expression]:
     """Y for each of a block's colours, then U and V from the sums `apart`."""
-    weights = [ex.Node("xlk_yuv_weight_float({0})", (x,), int16) for x in numbers[1:]]
+    weights = [ex.Operation("xlk_yuv_weight_float({0})", (x,), int16) for x in numbers[1:]]
     luma = "({0} * {3} + {1} * {4} + {2} * {5} + ((int){6} * 32768 + 16384)) >> 15"
     shift = 14 + len(colours).bit_length()  # which also takes the mean
     chroma = f"({{0}} * {{2}} + {{1}} * {{3}} + {257 << shift - 1}) >> {shift}"
     return [
-        *(ex.Node(luma, (*colour, *weights[:3], numbers[0]), uint8) for colour in colours),
-        *(ex.Node(chroma, (*apart, *pair), int32) for pair in (weights[3:5], weights[5:])),
+        *(ex.Operation(luma, (*colour, *weights[:3], numbers[0]), uint8) for colour in colours),
+        *(ex.Operation(chroma, (*apart, *pair), int32) for pair in (weights[3:5], weights[5:])),
     ]
 
 
@@ -213,7 +213,7 @@ def _encode_floats(
     if form.bits == 8:
         return levels
     codes = (ex.saturate(call("bound", x, 0, 2**form.bits - 1), uint16) for x in levels)
-    return [ex.Node(f"{{0}} << {form.shift}", (code,), uint16) for code in codes]
+    return [ex.Operation(f"{{0}} << {form.shift}", (code,), uint16) for code in codes]
 
 
 def _encode_vectors(plan: Plan, frame: Blocks, order: Shape, numbers: list[View]) -> None:

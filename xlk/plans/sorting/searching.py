@@ -36,7 +36,7 @@ def plan_searchsorted(plan: Plan, past_ties: bool) -> None:
     code = f"xlk_count_before_{compute_type(dtype)}({{0}}, {{1}}, {{2}}, {int(past_ties)})"
     arguments = ex.Table(0, stored), ex.Arg(1, dtypes.int64), ex.cast(wanted.arg(0), dtype)
     loads = wanted, length.broadcast_to(out.shape)
-    store = out, ex.Node(code, arguments, dtypes.int64)
+    store = out, ex.Operation(code, arguments, dtypes.int64)
     maps.emit(plan, Map(plan.name, out.shape, loads, (store,), (known,)))
 
 
