@@ -4,6 +4,7 @@ import ctypes
 import os
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pyopencl
@@ -138,3 +139,22 @@ def test_dlpack_with_any_numpy():
     assert_same(xlk.from_dlpack(read_only), read_only)
     with pytest.raises(BufferError, match=r"exported to the CPU, not to \(2, 0\)"):
         x.__dlpack__(dl_device=(2, 0))
+
+
+def test_a_burst_of_tiny_launches_is_flushed_in_batches(monkeypatch):
+    """As on every driver but PoCL, which needs no flush."""
+    queue, x = xlk.get_device()._queue, xlk.ones(16)
+    large = xlk.ones(2**16)
+    (x + 1).numpy(), (large + 1).numpy()
+    spy = mock.Mock(wraps=queue.cl_queue)
+    enqueue, real = queue._enqueue, queue.cl_queue
+    with monkeypatch.context() as patch:
+        patch.setattr(queue, "_enqueue", lambda _, *launch: enqueue(real, *launch))
+        for name, value in {"cl_queue": spy, "_flushes": True, "_is_shared": False}.items():
+            patch.setattr(queue, name, value)
+        for _ in range(130):
+            x = x + 1
+        assert spy.flush.call_count == 4 + 2
+        large + 1
+        assert spy.flush.call_count == 7
+    assert x.numpy().tolist() == [131] * 16

@@ -28,7 +28,8 @@ _BATCH = 256
 # A host array of up to this size is copied aside, so that uploading it does not drain the queue.
 _SMALL_BYTES = 65536
 # Waking PoCL's workers costs more than a launch of up to this cost does. So after a few such
-# launches in a row, the next ones wait behind a gate and are let through together.
+# launches in a row, the next ones wait behind a gate and are let through together. Other drivers
+# are spared a flush for each of them.
 _TINY_WORK, _BURST, _HELD = 2**15, 4, 64
 
 queues: weakref.WeakSet[WorkQueue] = weakref.WeakSet()
@@ -88,7 +89,7 @@ class WorkQueue:
         except self._cl.Error as error:
             self._make_room(error)
             event = self._enqueue(self.cl_queue, kernel, grid, local)
-        if self._flushes:
+        if self._flushes and (self._tiny <= _BURST or not self._tiny % _HELD or self._is_shared):
             self.cl_queue.flush()
         if self.orphans or self._outliving:
             self._keep_orphans_until(event)
