@@ -45,6 +45,7 @@ SECTIONS = {
     "xlk.functions.custom": "Your own kernels",
     "xlk.functions.interop": "Interop",
     "xlk.runtime": "Devices, caches and memory",
+    "xlk.tuner": "Devices, caches and memory",
     "xlk.errors": "Errors",
 }
 

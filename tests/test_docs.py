@@ -12,6 +12,11 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -22,8 +27,23 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for link in re.findall(r"\]\((?!http)([\w./-]+\.\w+)", page.read_text("utf-8")):
-            assert (page.parent / link).exists(), f"{page.name}: {link}"
+        for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name}: {file}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {file}#{anchor}"
+
+
+def test_the_contents_list_every_page():
+    contents = (ROOT / "docs" / "README.md").read_text("utf-8")
+    assert [x.name for x in PAGES if f"({x.name})" not in contents and x.stem != "README"] == []
+
+
+def test_the_quoted_error_messages_exist():
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "xlk").rglob("*.py"))
+    page = (ROOT / "docs" / "troubleshooting.md").read_text("utf-8")
+    quoted = {x for _, x in re.findall(r"(?m)^\| (`+)(.*?)(?: \.\.\.)?\1 \|", page)}
+    assert len(quoted) > 5
+    assert {x for x in quoted if x not in source} == {"unknown target CPU"}  # which is clang's
 
 
 @pytest.mark.parametrize("name", ["reference.py", "model_ops.py"])

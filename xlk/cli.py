@@ -112,7 +112,7 @@ def tune(file: str | None, shapes: dict[str, tuple[int, ...]]) -> int:
     with tuning.tuned_by(Tuner(partial(print, flush=True))):
         work()
     if count := len(device._target.choices.picks) - known:
-        print(f"{count} choices were made in {time.monotonic() - start:.0f} s, and are kept")
+        print(f"done in {time.monotonic() - start:.0f} s; choices kept: {count}")
     else:
         print("nothing was left to tune; `xlk cache --clear` forgets earlier choices")
     return 0

@@ -146,6 +146,11 @@ def test_no_race_or_bad_access(run, recorded):
     assert not log, log[:4000]
 
 
+def test_every_tuning_candidate_is_clean_under_oclgrind(tmp_path):
+    log = RUNS["oclgrind-gpu"].python(tmp_path, "-m", "tests.tuning.candidates", json.dumps(GPU))
+    assert not log, log[:4000]
+
+
 BROKEN = '''
 import xlk
 from tests.drivers.record import allocate_exactly

@@ -323,3 +323,11 @@ def test_the_oracle_is_pytorch():
     arrays = operands((6, 4, 2, 3), 3, dtype=np.float64)
     theirs = torch.nn.functional.conv2d(*map(torch.from_numpy, arrays), (2, 1), 2, (1, 2), 3)
     np.testing.assert_allclose(oracle(*arrays, (2, 1), 2, (1, 2), 3), theirs, atol=1e-12)
+
+
+def test_a_huge_value_spoils_its_neighbours_by_no_more_than_the_manual_says():
+    x, weight = np.ones((16, 12, 12), np.float32), np.zeros((16, 16, 3, 3), np.float32)
+    x[0, 0, 0], weight[range(16), range(16), 1, 1] = 1e9, 1
+    result = nn.conv2d(x, weight, padding=1).numpy()
+    np.testing.assert_allclose(result, x, 1e-6, 1e-7 * 1e9)
+    np.testing.assert_allclose(result[:, 4:], 1, 1e-5)  # the other tiles

@@ -207,8 +207,7 @@ def test_the_command(tmp_path, capsys, monkeypatch):
     assert cli.main(command) == 0
     printed = capsys.readouterr().out
     assert (
-        re.search(r"1 of \d, conv2d \(1, 90, 70, 4\)", printed)
-        and "all of it: 2.00 times" in printed
+        re.search(r"1 of 1, \w+ \(1, 90, 70, 4\)", printed) and "all of it: 2.00 times" in printed
     )
     assert cli.main(command) == 0 and "nothing was left" in capsys.readouterr().out
     assert picks(new_device())
