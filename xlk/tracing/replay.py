@@ -56,6 +56,10 @@ class Replay:
         build = partial(_built, name, trace, constants, self._device)
         plan, self._executable = _first_ready(build) if may_fall_back else build(fuses=True)
         self.explanation = _explained(plan)
+        # Running it changes nothing, and is safe on the data of a warm-up, whatever that holds.
+        self.can_rehearse = written <= trace.temporaries.keys() and not any(
+            launch.explain for launch in plan.launches
+        )
         self.steps = plan.steps if tuning.tuner() else []  # nothing else needs them kept
         self._strided_results = [x for x in recording.result_layouts if not x.is_contiguous]
         self._host, self._outcome = recording.host.compile(), recording.outcome.compile()

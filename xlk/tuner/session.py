@@ -71,8 +71,7 @@ class Tuner:
             _keep(device, self._search([subject], device, as_steps=False)[0])
 
     def tuned_replay(self, build: Callable[[], Replay], recording: Recording) -> Replay:
-        """A replay that stores into nothing but its own results can be timed whole, on the real
-        data. Its new choices then count only if all of it has gained."""
+        """If it can be timed whole, its new choices count only if all of it has gained."""
         plain, device, values = build(), recording.device, recording.host.values
         numbers = {slot: values[x.number] for slot, x in recording.sources.numbers.items()}
         parts = subjects.of_steps(plain.steps, recording.trace.constants | numbers)
@@ -81,7 +80,7 @@ class Tuner:
         if best != by_rule:
             with _trying(device, best):
                 chosen = build()
-            if recording.trace.written() <= recording.trace.temporaries.keys():
+            if plain.can_rehearse:
                 tuned, untuned = (partial(x.rehearse, values) for x in (chosen, plain))
                 gain = racing.speed_up(tuned, untuned, _LEAST_WHOLE_GAIN)
                 self._report(f"all of it: {_verdict(gain)}")
