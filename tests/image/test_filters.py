@@ -129,7 +129,7 @@ def test_a_gaussian_is_one_launch_and_new_numbers_compile_nothing():
     frame = xlk.asarray(sample((300, 700, 3), np.uint8))
     with counting() as counts:
         result = gaussian_blur(frame, 0.2, 17, border="constant", value=2.5)
-        gaussian_blur(frame[3:90, 5:77], (3, 9), 17, border="wrap", out=result[:87, :72])
+        gaussian_blur(frame[3:90, 5:77], (3.0, 9.0), 17, border="wrap", out=result[:87, :72])
     assert (counts.launches, counts.compiles) == (2, 0)
     assert counts.peak_bytes < 1.5 * frame.nbytes
 

@@ -149,7 +149,7 @@ def test_matrices_and_colours_are_taken_as_host_data():
 
 def test_numpy_functions_work_or_say_what_to_use():
     assert_same(xlk.jit(lambda x: np.float32(2) * np.negative(x))(A), A * -2)
-    for function in (np.sort, lambda x: x.view(np.int32), lambda x: np.add(x, 1, out=A.copy())):
+    for function in (np.sort, lambda x: x.byteswap(), lambda x: np.add(x, 1, out=A.copy())):
         with pytest.raises((TypeError, AttributeError), match="Use xlk's functions in place of"):
             xlk.jit(function)(A)
 
