@@ -45,6 +45,9 @@ def test_pyopencl_without_its_private_names():
         device_with().queue, put, (1,), (1,), wait_for=[device._queue.marker()]
     ).wait()
     assert x.item() == 7
+    cleared = []
+    adapter.set_null(SimpleNamespace(set_arg=lambda *given: cleared.append(given)), 3)
+    assert cleared == [(3, None)]
     with pytest.raises(adapter.BuildFailure, match="nonsense"):
         adapter.program(public, context, hardware, "nonsense", b"-w")
 
@@ -53,7 +56,7 @@ def test_only_the_adapter_knows_those_names():
     for path in Path(xlk.__file__).parent.rglob("*.py"):
         if path.name != "adapter.py":
             text = path.read_text("utf-8")
-            assert "_Program" not in text and "_set_arg_buf" not in text, path
+            assert "_Program" not in text and "_set_arg_" not in text, path
 
 
 def test_print_options_change_no_kernel(monkeypatch):

@@ -47,3 +47,11 @@ def bytes_setter(kernel: Any) -> Callable[[int, bytes], None]:
     µs."""
     setter: Callable[[int, bytes], None] = getattr(kernel, "_set_arg_buf", kernel.set_arg)
     return setter
+
+
+def set_null(kernel: Any, position: int) -> None:
+    """Gives an argument no buffer. The `set_arg` of pyopencl 2025.1 refuses None."""
+    if hasattr(kernel, "_set_arg_null"):
+        kernel._set_arg_null(position)
+    else:
+        kernel.set_arg(position, None)

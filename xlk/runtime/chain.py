@@ -145,15 +145,17 @@ class Chain:
             return
         for first in range(0, len(self._kept) or 1, MAX_BUFFERS):
             buffers = self._kept[first : first + MAX_BUFFERS]
-            for position in range(MAX_BUFFERS):
-                self.kernel.set_arg(
-                    position, buffers[position] if position < len(buffers) else None
-                )
+            self._clear_buffers()
+            for position, buffer in enumerate(buffers):
+                self.kernel.set_arg(position, buffer)
             self._set_call(_HEAD.pack(0, 0, 0, first) + bytes(8 * MAX_NUMBERS))
             self._queue.launch(self.kernel, (1,), (1,), math.inf)
-        for position in range(MAX_BUFFERS):
-            self.kernel.set_arg(position, None)
+        self._clear_buffers()
         self._is_primed = True
+
+    def _clear_buffers(self) -> None:
+        for position in range(MAX_BUFFERS):
+            adapter.set_null(self.kernel, position)
 
     def run(self, slots: Sequence[Any]) -> None:
         """The caller holds the queue's lock."""
