@@ -136,5 +136,7 @@ def test_against_pytorch(name, options, function):
     x = np.concatenate(
         [np.linspace(-100, 100, 4001, dtype=np.float32), np.float32([-1e9, 1e9, np.nan])]
     )
-    expected = getattr(torch.nn.functional, name)(torch.from_numpy(x), **options).numpy()
+    # In float32, PyTorch's tanh has been 1e-4 off on an Intel processor.
+    exact = getattr(torch.nn.functional, name)(torch.from_numpy(x).double(), **options)
+    expected = exact.float().numpy()
     assert_same(getattr(nn, name)(x, **options), expected, rtol=2e-6, atol=1e-6)
