@@ -10,6 +10,7 @@ import sys
 import textwrap
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from typing import NamedTuple
 
@@ -19,15 +20,18 @@ from xlk.checking.table import FAMILIES
 
 _PATIENCE_SECONDS = 120  # for one family
 _QUOTED_LINES = 12  # of a driver's message
+_MOST_PROCESSES = 4
 
 
 class _Run(NamedTuple):
     messages: list[dict[str, str]]
     death: str | None  # how the process ended, if not well
+    seconds: float
 
 
 def _run(*arguments: str) -> _Run:
     command = [sys.executable, "-m", worker.__name__, *arguments]
+    start = time.monotonic()
     try:
         done = subprocess.run(command, capture_output=True, timeout=_PATIENCE_SECONDS)
         output, errors, death = done.stdout, done.stderr, _death(done.returncode)
@@ -37,7 +41,7 @@ def _run(*arguments: str) -> _Run:
     lines = output.decode(errors="replace").splitlines()
     messages = [json.loads(x.removeprefix(worker.MARK)) for x in lines if x.startswith(worker.MARK)]
     last_words = errors.decode(errors="replace").strip().splitlines()[-_QUOTED_LINES:]
-    return _Run(messages, death and "\n".join([death, *last_words]))
+    return _Run(messages, death and "\n".join([death, *last_words]), time.monotonic() - start)
 
 
 def _death(status: int) -> str | None:
@@ -54,6 +58,17 @@ def _faults(run: _Run) -> list[str]:
     return faults
 
 
+def _show(family: str, run: _Run) -> bool:
+    """Prints how a family went, and gives whether it passed."""
+    faults, count = _faults(run), len({x["name"] for x in run.messages})
+    verdict = "FAILED" if faults else "ok"
+    print(f"{family:12} {verdict:6} {count} checks in {run.seconds:4.1f} s", flush=True)
+    for fault in faults:
+        quoted = "\n".join(fault.splitlines()[: _QUOTED_LINES + 1])
+        print(textwrap.indent(quoted, "    "), flush=True)
+    return not faults
+
+
 def report(families: Sequence[str]) -> int:
     """Checks these families, or else all. Gives the command's exit status."""
     for name in set(families) - set(FAMILIES):
@@ -68,19 +83,11 @@ def report(families: Sequence[str]) -> int:
         return 1
     print(found["device"], end="\n\n", flush=True)
 
-    failed, chosen = [], list(dict.fromkeys(families or FAMILIES))
-    for name in chosen:
-        start = time.monotonic()
-        run = _run(name)
-        faults, count = _faults(run), len({x["name"] for x in run.messages})
-        verdict = "FAILED" if faults else "ok"
-        print(
-            f"{name:12} {verdict:6} {count} checks in {time.monotonic() - start:4.1f} s", flush=True
-        )
-        for fault in faults:
-            quoted = "\n".join(fault.splitlines()[: _QUOTED_LINES + 1])
-            print(textwrap.indent(quoted, "    "), flush=True)
-        failed += [name] * bool(faults)
+    chosen = list(dict.fromkeys(families or FAMILIES))
+    # A GPU takes one family at a time, since a kernel that resets it would fail the others too.
+    with ThreadPoolExecutor(min(int(found["cores"] or 1), _MOST_PROCESSES)) as pool:
+        runs = zip(chosen, pool.map(_run, chosen), strict=True)
+        failed = [name for name, run in runs if not _show(name, run)]
     if failed:
         print(f"\nFailed: {', '.join(failed)}. Please attach all of this to a bug report.")
     else:

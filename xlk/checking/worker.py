@@ -36,7 +36,7 @@ def describe() -> None:
         f"vectors of {target.vector_width}, groups of {target.max_group}, "
         f"{len(target.choices.picks)} tuned choices",
     ]
-    _say(device="\n".join(lines))
+    _say(device="\n".join(lines), cores=str(target.compute_units) if target.is_cpu else None)
 
 
 def check(family: str) -> None:
