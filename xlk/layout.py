@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import threading
 from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -21,6 +22,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 MAX_DIMENSIONS = 16
 
 _interned: WeakValueDictionary[tuple[Shape, Shape, DType], Layout] = WeakValueDictionary()
+_interning = threading.RLock()  # a weak dictionary's `setdefault` is not atomic
 
 
 class Layout:
@@ -69,7 +71,8 @@ class Layout:
                 else:
                     high += (extent - 1) * stride
         self.span = low, high
-        return _interned.setdefault((shape, strides, dtype), self)
+        with _interning:
+            return _interned.setdefault((shape, strides, dtype), self)
 
     def __repr__(self) -> str:
         return f"Layout({self.shape}, {self.dtype}, {self.strides})"

@@ -63,6 +63,18 @@ with concurrent.futures.ThreadPoolExecutor(8) as pool:
     assert run_python("-c", code) == "8 1 0"
 
 
+def test_threads_that_make_one_layout_at_once_get_the_same_object():
+    code = """
+import concurrent.futures, sys, numpy as np
+from xlk.layout import Layout
+sys.setswitchinterval(1e-6)
+with concurrent.futures.ThreadPoolExecutor(8) as pool:
+    made = pool.map(lambda _: [Layout((n,), np.dtype("f4")) for n in range(5000)], range(8))
+    print(sum(len(set(same)) > 1 for same in zip(*made)))
+"""
+    assert run_python("-c", code) == "0"
+
+
 def test_held_launches_never_leave_a_waiter_stuck():
     code = """
 import concurrent.futures, xlk
