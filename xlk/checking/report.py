@@ -18,7 +18,7 @@ import xlk
 from xlk.checking import worker
 from xlk.checking.table import FAMILIES
 
-_PATIENCE_SECONDS = 120  # for one family
+_PATIENCE_SECONDS = 300  # for one family
 _QUOTED_LINES = 12  # of a driver's message
 _MOST_PROCESSES = 4
 

@@ -7,6 +7,7 @@ then how it went, so that the last line of a process that dies says where it was
 from __future__ import annotations
 
 import json
+import os
 import sys
 
 import numpy as np
@@ -36,7 +37,8 @@ def describe() -> None:
         f"vectors of {target.vector_width}, groups of {target.max_group}, "
         f"{len(target.choices.picks)} tuned choices",
     ]
-    _say(device="\n".join(lines), cores=str(target.compute_units) if target.is_cpu else None)
+    cores = min(target.compute_units, os.cpu_count() or 1)  # rusticl reports more than there are
+    _say(device="\n".join(lines), cores=str(cores) if target.is_cpu else None)
 
 
 def check(family: str) -> None:
