@@ -61,9 +61,9 @@ def convolution() -> Checks:
     x, colour = floats(21, 23, 19), floats(37, 41, 3)
     dense, stem, each = floats(35, 19, 3, 3), floats(17, 3, 5, 5), floats(19, 1, 3, 3)
     last = partial(nn.conv2d, layout="NHWC")
-    yield "3x3", lambda: last(x, dense, padding=1), _convolved(x, dense)
-    planes = _planes(_convolved(x, dense))
-    yield "3x3 of planes", lambda: nn.conv2d(_planes(x), dense, padding=1), planes
+    same_size = _convolved(x, dense)
+    yield "3x3", lambda: last(x, dense, padding=1), same_size
+    yield "3x3 of planes", lambda: nn.conv2d(_planes(x), dense, padding=1), _planes(same_size)
     strided = _planes(_convolved(x, dense, 2))
     yield "strided planes", lambda: nn.conv2d(_planes(x), dense, None, 2, 1), strided
     yield "a first layer", lambda: last(colour, stem, None, 2, 2), _convolved(colour, stem, 2)

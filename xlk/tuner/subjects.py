@@ -31,6 +31,9 @@ class Subject:
     def tensors(self) -> list[Layout]:
         return [x for x in self.signature.arguments[0] if isinstance(x, Layout)]
 
+    def plan(self, target: Target, choices: Choices) -> Plan:
+        return self.signature.plan(replace(target, choices=choices))
+
     def questions(self, target: Target, picks: Mapping[str, str]) -> dict[str, Question]:
         """What its plan has to choose, if it is safe to run that plan on any values.
 
@@ -38,7 +41,7 @@ class Subject:
         is tuned only as the whole of a call, and without tables.
         """
         asked: dict[str, Question] = {}
-        plan = self.signature.plan(replace(target, choices=Choices(picks, asked)))
+        plan = self.plan(target, Choices(picks, asked))
         if not asked or any(launch.explain for launch in plan.launches):
             return {}
         sketch = Sketch(self.signature, target, keeps_maps=True)

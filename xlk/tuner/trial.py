@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -37,7 +36,7 @@ class Trial:
         plans: list[Plan] = []
 
         def make_plan(target: Target) -> Plan:
-            plans.append(plan := subject.signature.plan(replace(target, choices=Choices(picks))))
+            plans.append(plan := subject.plan(target, Choices(picks)))
             if as_steps:
                 self.repeats = _repeats(subject, device)
                 plan.launches *= self.repeats
@@ -71,7 +70,7 @@ class Trial:
 
 def launches_of(subject: Subject, target: Target, picks: Mapping[str, str]) -> Hashable:
     """Equal for choices that come to the same work."""
-    plan = subject.signature.plan(replace(target, choices=Choices(picks)))
+    plan = subject.plan(target, Choices(picks))
     return tuple((x.source, x.grid, x.local, x.binding.sizes) for x in plan.launches)
 
 
