@@ -57,7 +57,9 @@ def write(path, frames=5, *, codec="libx264", format="yuv420p", tags=BT709, rate
     time_base = Fraction(1, 1000) if "times" in more else 1 / Fraction(rate)
     with av.open(f"file:{path}", "w", **more.get("opening", {})) as container:
         container.metadata.update(more.get("metadata", {}))
-        options = {"x265-params": "log-level=error"} if codec == "libx265" else {}
+        # With B-frames, x265 takes the decoding times of one or two frames from unset memory.
+        x265 = "log-level=error" + (":bframes=0" if len(pictures) <= 2 else "")
+        options = {"x265-params": x265} if codec == "libx265" else {}
         stream = container.add_stream(codec, rate, options | more.get("options", {}))
         (stream.height, stream.width), stream.pix_fmt = pictures[0].shape[:2], format
         stream.codec_context.time_base = time_base
