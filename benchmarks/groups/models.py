@@ -141,7 +141,7 @@ def paced(bench, name, path, frames=60):
 def first_result(bench, name, path):
     """From `load_model` on, in a new process."""
     with tempfile.TemporaryDirectory() as folder:
-        for caches, target in (("cold", 8), ("warm", 0.5)):
+        for caches, target in (("cold", 5), ("warm", 0.5)):
             seconds = float(in_new_process(FIRST_RESULT.format(path=str(path)), folder)[0])
             figure = f"{seconds:.2f} s (target {target} s)"
             bench.report(f"{name}, with {caches} caches", figure, seconds <= target)
