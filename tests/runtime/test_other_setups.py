@@ -87,6 +87,18 @@ def test_opencl_1_1_is_ranked_last_and_refused():
     assert selection.fault(clover) == "xlk needs OpenCL 1.2, and this is OpenCL C 1.1"
 
 
+@pytest.mark.parametrize(
+    ("name", "forced", "schedule"),
+    [("rusticl", "", "gpu"), ("rusticl", "cpu", "cpu"), ("Intel(R) OpenCL", "", "cpu")],
+)
+def test_mesas_cpu_gets_the_gpu_schedules(monkeypatch, name, forced, schedule):
+    real = xlk.get_device()._cl_device
+    platform = Disguised(real.platform, name=name)
+    monkeypatch.setenv("XLK_SCHEDULE", forced)
+    device = xlk.Device(Disguised(real, type=pyopencl.device_type.CPU, platform=platform))
+    assert (device.kind, device._target.schedule) == ("cpu", schedule)
+
+
 def test_only_pocl_is_asked_for_its_pages(monkeypatch):
     monkeypatch.setattr(pocl, "is_pocl", lambda device: False)
     monkeypatch.setattr(pool, "mapped_bytes", pytest.fail)

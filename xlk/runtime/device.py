@@ -97,7 +97,10 @@ def _describe(device: Any, *, is_cpu: bool) -> Target:
     if pocl.mixes_instruction_sets(device):
         width = 8
     group = min(256, device.max_work_group_size, device.max_work_item_sizes[0])
-    for_cpu = forced == "cpu" or (is_cpu and not forced)
+    # Mesa makes a CPU act as a GPU, with a work-item in each lane of a vector. It compiles the CPU
+    # schedules for minutes, and runs them several times slower.
+    acts_as_cpu = is_cpu and device.platform.name != "rusticl"
+    for_cpu = forced == "cpu" or (acts_as_cpu and not forced)
     return Target(
         schedule="cpu" if for_cpu else "gpu",
         is_cpu=is_cpu,
