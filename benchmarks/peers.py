@@ -10,6 +10,8 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 def torch():
     import torch
 
+    # A first square root on several threads has given 12-bit results on one of them.
+    torch.sqrt(torch.ones(8))
     torch.set_num_threads(CORES)
     torch.set_grad_enabled(False)
     return torch
