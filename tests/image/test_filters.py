@@ -147,8 +147,8 @@ def test_large_kernels_share_their_programs():
 @pytest.mark.parametrize(
     ("dtype", "channels", "windows"),
     [
-        ("uint8", 3, [(1, 21), (19, 19), (75, 1)]),
-        ("uint16", 1, [(183, 201)]),  # the sums pass 2^31
+        ("uint8", 3, [(1, 21), (19, 19), (75, 1), (3, 3), (41, 5), (7, 7), (1, 9), (3, 11)]),
+        ("uint16", 1, [(183, 201), (5, 5), (9, 3)]),  # the first one's sums pass 2^31
         ("float16", 4, [(3, 5)]),
         ("float32", 3, [(19, 1), (3, 45)]),
     ],
@@ -161,7 +161,18 @@ def test_box(dtype, channels, windows):
 
 def test_the_box_of_white_is_white():
     white = np.full((5, 6, 1), 65535, np.uint16)
-    assert_same(box_blur(white, 1001), white)
+    for size in 1001, (32767, 3):
+        assert_same(box_blur(white, size), white)
+
+
+def test_boxes_of_integers_share_a_program_on_a_cpu():
+    with xlk.use_device(device_with(schedule="cpu")):
+        image = xlk.asarray(sample((20, 30, 3), np.uint8))
+        box_blur(image, 19)
+        with counting() as counts:
+            for size in 3, 4, 9, 11, 101:
+                box_blur(image, size)
+    assert counts.compiles == 0
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf, 1e30])

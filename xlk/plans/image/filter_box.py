@@ -1,4 +1,4 @@
-"""The box blur, at a cost that does not depend on its size."""
+"""The box blur, at a cost that does not grow with its size."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from xlk.plans.image.stencil import (
 from xlk.plans.plan import Plan
 
 _MAX_TILED_RADIUS = 8  # up to here a weighted sum is faster than two sweeps
+_NARROW_WIDTHS = 3, 5, 7, 9  # for these, adding up columns beats a running total
 _ITEMS_PER_CORE = 2
 _SWEEP_LANES = 512  # elements of a row that a CPU sweeps down together
 _GPU_WORKERS = 2**17
@@ -86,7 +87,7 @@ def _run_sums(plan: Plan, stencil: FilterRecipe, x: View, y: View, dtype: DType)
     band = max(ceil_div(height, _ITEMS_PER_CORE * plan.target.compute_units), stencil.ry, 8)
     items = ceil_div(height, band)
     shape = items, round_up((width + 2 * stencil.rx) * channels + 4, 16)
-    kernel = _kernel(plan, stencil, band=band)
+    kernel = _kernel(plan, stencil, band=band, pixel_step=channels)
     body = kernel.render(
         "image/filter_box_cpu.cl.j2",
         x=kernel.input("x", rows, dtype, fixed=dense),
@@ -95,6 +96,7 @@ def _run_sums(plan: Plan, stencil: FilterRecipe, x: View, y: View, dtype: DType)
         totals=kernel.output("totals", plan.scratch(shape, dtype)),
         sources=kernel.output("sources", plan.scratch((items, 2 * stencil.rx + 2), dtypes.int64)),
         channels=channels,
+        narrow=_NARROW_WIDTHS,
         constants=constants(kernel, stencil.border, x.dtype),
         **bordered(kernel, stencil.border, height, width),
     )
