@@ -139,6 +139,16 @@ def test_nan_stays_in_its_own_area():
     assert_same(resize(image, height=12, width=36), image)
 
 
+@pytest.mark.parametrize("interpolation", FLAGS)
+def test_the_same_size_gives_a_copy(interpolation):
+    for shape, dtype in ((9, 21, 3), np.uint16), ((2, 9, 21, 5), np.float32):
+        image = sample(shape, dtype)
+        given = strided(image)
+        result = resize(given, height=9, width=21, interpolation=interpolation)
+        given[...] = 0
+        assert_same(result, image)
+
+
 def test_views_and_out():
     image = noise(37, 53, 3, np.uint8)
     expected = resize(image, height=20, width=43).numpy()

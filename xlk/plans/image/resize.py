@@ -106,12 +106,13 @@ def plan_resize(plan: Plan, height: int, width: int, interpolation: str) -> None
 
 def emit_resize(plan: Plan, source: View, result: View, interpolation: str) -> None:
     height, width, _ = result.shape
-    is_same = source.shape == result.shape
-    if plan.target.general and is_same and not plan.target.warming:
+    # The kernel of "nearest" gives a copy too, and sliding through that size then compiles nothing.
+    copies = not plan.target.warming if plan.target.general else interpolation != "nearest"
+    if copies and source.shape == result.shape:
         emit_copy(plan, source, result)
         return
-    modes = ["nearest" if is_same and not plan.target.general else interpolation]
-    if modes == ["area"]:
+    modes = [interpolation]
+    if interpolation == "area":
         # OpenCV enlarges with two taps, which mix only where a source pixel ends.
         enlarges = height > source.shape[0] or width > source.shape[1]
         modes = plan.target.every("enlarged_area" if enlarges else "area", "area", "enlarged_area")
