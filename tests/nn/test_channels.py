@@ -51,6 +51,19 @@ def test_group_and_instance_norm(layout):
     assert_close(result, oracle.group_norm(x, 36, WEIGHT, BIAS), layout)
 
 
+@pytest.mark.parametrize(("channels", "groups"), [(36, 12), (4, 2), (3, 3)])
+def test_narrow_groups_of_many_pixels_with_the_channels_last(channels, groups):
+    x = sample((2, channels, 17, 19)) * 3 + 100
+    x[1, 0, 5, 5] = np.nan
+    affine = groups, WEIGHT[:channels], BIAS[:channels]
+    expected, image = oracle.group_norm(x, *affine), xlk.asarray(arranged(x, "NHWC"))
+    assert_close(nn.group_norm(image.transpose(0, 3, 1, 2), *affine), expected)
+    doubled = xlk.jit(lambda x: nn.group_norm(x + 1, *affine, layout="NHWC") * 2)(image)
+    assert_close(doubled, expected * 2, "NHWC")
+    assert nn.group_norm(image, *affine, layout="NHWC", out=image) is image
+    assert_close(image, expected, "NHWC")
+
+
 def test_float16_views_into_a_view_under_jit():
     x = (X[..., 0] * 300).astype(np.float16)  # its squares overflow float16
     out = strided(np.zeros_like(x))

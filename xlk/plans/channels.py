@@ -15,6 +15,9 @@ from xlk.plans.elementwise import emit_copy, emit_map
 from xlk.plans.norms import NORMS, emit_norm
 from xlk.plans.plan import Plan
 
+_FEW_LANES = 4
+_MANY_PIXELS = 256
+
 
 def _channel_axis(x: View, layout: str, least_rank: int = 2) -> int:
     if x.ndim < least_rank:
@@ -104,10 +107,34 @@ def plan_group_norm(plan: Plan, groups: int | None, layout: str) -> None:
         if (view := plan.optional(slot)) is not None:
             views[name] = _spread(_per_channel(name, view, x, axis), x, axis)
     views["y"] = plan.output(x.shape, dtypes.to_float(x.dtype))
-    if x.size:
-        views = {name: split_axis(v, axis, groups or x.shape[axis]) for name, v in views.items()}
-        axes = tuple(a for a in range(1, x.ndim + 1) if a != axis)
-        emit_norm(plan, NORMS["layer_norm"], views, axes, eps)
+    if not x.size:
+        return
+    out, groups = views["y"], groups or x.shape[axis]
+    if _is_quicker_in_planes(plan, x, axis, groups):
+        views["x"], views["y"] = _planes(plan, x, axis), _planes(plan, out, axis)
+        emit_copy(plan, x, views["x"])
+    grouped = {name: split_axis(view, axis, groups) for name, view in views.items()}
+    axes = tuple(a for a in range(1, x.ndim + 1) if a != axis)
+    emit_norm(plan, NORMS["layer_norm"], grouped, axes, eps)
+    if views["y"] is not out:
+        emit_copy(plan, views["y"], out)
+
+
+def _is_quicker_in_planes(plan: Plan, x: View, axis: int, groups: int) -> bool:
+    """Whether a CPU's vectors would be so empty that two transposing copies cost less. With the
+    channels last, a vector runs along a group's channels, or along all if each is its own group."""
+    channels = x.shape[axis]
+    lanes = channels if groups == channels else channels // groups
+    is_narrow = x.strides[axis] == 1 and 1 < lanes <= _FEW_LANES
+    is_large = x.size // (x.shape[0] * channels) >= _MANY_PIXELS
+    return is_narrow and is_large and plan.target.schedule == "cpu" and not plan.target.general
+
+
+def _planes(plan: Plan, like: View, axis: int) -> View:
+    """Scratch of the same shape and dtype, in which each channel's values lie together."""
+    order = [0, axis, *(a for a in range(1, like.ndim) if a != axis)]
+    planes = plan.scratch(like.permute(order).shape, like.dtype)
+    return planes.permute([order.index(a) for a in range(like.ndim)])
 
 
 def plan_pixel_shuffle(plan: Plan, factor: int, layout: str, unshuffles: bool) -> None:
