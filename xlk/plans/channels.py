@@ -110,13 +110,16 @@ def plan_group_norm(plan: Plan, groups: int | None, layout: str) -> None:
     if not x.size:
         return
     out, groups = views["y"], groups or x.shape[axis]
-    if _is_quicker_in_planes(plan, x, axis, groups):
-        views["x"], views["y"] = _planes(plan, x, axis), _planes(plan, out, axis)
+    in_planes = _is_quicker_in_planes(plan, x, axis, groups)
+    if in_planes:
+        channels_first = [0, axis, *(a for a in range(1, x.ndim) if a != axis)]
+        views["x"] = plan.scratch_in_order(x.shape, x.dtype, channels_first)
+        views["y"] = plan.scratch_in_order(x.shape, out.dtype, channels_first)
         emit_copy(plan, x, views["x"])
     grouped = {name: split_axis(view, axis, groups) for name, view in views.items()}
     axes = tuple(a for a in range(1, x.ndim + 1) if a != axis)
     emit_norm(plan, NORMS["layer_norm"], grouped, axes, eps)
-    if views["y"] is not out:
+    if in_planes:
         emit_copy(plan, views["y"], out)
 
 
@@ -128,13 +131,6 @@ def _is_quicker_in_planes(plan: Plan, x: View, axis: int, groups: int) -> bool:
     is_narrow = x.strides[axis] == 1 and 1 < lanes <= _FEW_LANES
     is_large = x.size // (x.shape[0] * channels) >= _MANY_PIXELS
     return is_narrow and is_large and plan.target.schedule == "cpu" and not plan.target.general
-
-
-def _planes(plan: Plan, like: View, axis: int) -> View:
-    """Scratch of the same shape and dtype, in which each channel's values lie together."""
-    order = [0, axis, *(a for a in range(1, like.ndim) if a != axis)]
-    planes = plan.scratch(like.permute(order).shape, like.dtype)
-    return planes.permute([order.index(a) for a in range(like.ndim)])
 
 
 def plan_pixel_shuffle(plan: Plan, factor: int, layout: str, unshuffles: bool) -> None:

@@ -133,6 +133,11 @@ class Plan:
         self.allocations.append(layout)
         return View(len(self._operands) + len(self.outs) + len(self.allocations) - 1, layout)
 
+    def scratch_in_order(self, shape: Shape, dtype: DType, order: Sequence[int]) -> View:
+        """Scratch of that shape, whose axes lie in memory in `order`, from the outermost."""
+        stored = self.scratch(tuple(shape[axis] for axis in order), dtype)
+        return stored.permute(map(order.index, range(len(shape))))
+
     def work_in_place(self) -> dict[int, int]:
         """For each input that is exactly an `out` tensor: that output's number, by input slot.
 

@@ -62,12 +62,10 @@ def plan_resample(plan: Plan, axes: Shape, ragged: tuple[bool, ...]) -> None:
     mixes = any(table.weights for table in tables)
     between = dtypes.compute_dtype(dtypes.to_float(x.dtype)) if mixes else x.dtype
     passes = _passes(plan, tables, x, out)
+    # Scratch lies as the result does, so that channels that are last stay last.
+    order = sorted(range(x.ndim), key=lambda axis: -abs(out.strides[axis]))
     for step in passes[:-1]:
-        # Scratch lies as the result does, so that channels that are last stay last.
-        order = sorted(range(x.ndim), key=lambda axis: -abs(out.strides[axis]))
-        shape = _resized(x.shape, step)
-        scratch = plan.scratch(tuple(shape[axis] for axis in order), between)
-        resized = scratch.permute(map(order.index, range(x.ndim)))
+        resized = plan.scratch_in_order(_resized(x.shape, step), between, order)
         _emit_pass(plan, x, resized, step)
         x = resized
     _emit_pass(plan, x, out, passes[-1])
