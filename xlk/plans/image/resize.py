@@ -107,8 +107,8 @@ def plan_resize(plan: Plan, height: int, width: int, interpolation: str) -> None
 def emit_resize(plan: Plan, source: View, result: View, interpolation: str) -> None:
     height, width, _ = result.shape
     # The kernel of "nearest" gives a copy too, and sliding through that size then compiles nothing.
-    copies = not plan.target.warming if plan.target.general else interpolation != "nearest"
-    if copies and source.shape == result.shape:
+    keeps_its_kernel = interpolation == "nearest" and not plan.target.general
+    if source.shape == result.shape and not keeps_its_kernel and not plan.target.warming:
         emit_copy(plan, source, result)
         return
     modes = [interpolation]
