@@ -1,0 +1,3 @@
+"""A model of the still parts of a scene."""
+
+__all__: list[str] = []

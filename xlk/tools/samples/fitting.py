@@ -1,0 +1,1 @@
+"""Rows for fitted transforms and small systems of equations."""

@@ -1,0 +1,1 @@
+"""Rows for pyramids, corners, tracking and optical flow."""

@@ -1,0 +1,1 @@
+"""Rows for the layers that sample or slide over volumes and regions."""

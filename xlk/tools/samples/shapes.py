@@ -1,0 +1,1 @@
+"""Rows for shapes, templates and backgrounds."""
