@@ -2,34 +2,26 @@
 
 import os
 import re
-import shutil
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from pathlib import Path
 
 import pytest
 
-from tests.drivers import VARIABLES
+from benchmarks import vendors
 from tests.drivers.catalogue import CALLS, MODEL_CALLS
 from tests.drivers.planning import GPU, launches
 
 pytestmark = pytest.mark.drivers
 
-STRICT = "-x cl -cl-std=CL1.2 -pedantic-errors -Werror -Wvla -S -o - -".split()
+STRICT = "-cl-std=CL1.2 -pedantic-errors -Werror -Wvla".split()
 # Neither an ignored `#pragma unroll` nor a constant condition is a fault.
 STRICT += ["-Wno-pass-failed", "-Wno-constant-logical-operand"]
 NO_REGISTER_SPILLS = ("matmul", "qmatmul", "quantize", "nn.Linear", "nn.conv", "nn.Conv2d")
 
 
 def clang(source, *options, doubles=False):
-    found = next(filter(None, map(shutil.which, ["clang-15", "clang"])), None)
-    assert found, "install clang and rocm-device-libs"
     extensions = f"-cl-ext=-cl_khr_fp16,{'+' if doubles else '-'}cl_khr_fp64"
-    command = [found, *STRICT, "-Xclang", extensions, *options]
-    done = subprocess.run(command, input=source, capture_output=True, text=True, env=VARIABLES)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    return vendors.clang(source, *STRICT, "-Xclang", extensions, *options)
 
 
 def for_nvidia(source, doubles=False):
@@ -37,10 +29,8 @@ def for_nvidia(source, doubles=False):
 
 
 def for_amd(source, doubles=False):
-    """What the kernel uses. The built-ins are linked in, or each would be a call that spills."""
-    library = next(Path("/usr/lib").glob("*/amdgcn/bitcode"), "/opt/rocm/amdgcn/bitcode")
-    target = "-target", "amdgcn-amd-amdhsa", "-mcpu=gfx906", f"--rocm-device-lib-path={library}"
-    assembly = clang(source, *target, "-O3", doubles=doubles)
+    """What the kernel uses."""
+    assembly = clang(source, *vendors.amd_options("gfx906"), doubles=doubles)
     return {name: int(n) for name, n in re.findall(r"^ +\.(\w+): +(\d+)$", assembly, re.MULTILINE)}
 
 
@@ -84,7 +74,7 @@ def test_call(name, compiled):
     ],
 )
 def test_what_a_gpu_may_lack_is_refused(statement, message):
-    with pytest.raises(AssertionError, match=message):
+    with pytest.raises(RuntimeError, match=message):
         for_nvidia(f"__kernel void k(__global float *p) {{ {statement} }}\n")
 
 
