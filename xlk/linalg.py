@@ -1,12 +1,13 @@
-"""Norms of vectors and matrices."""
+"""Norms of vectors and matrices, and batches of small systems of equations."""
 
 from __future__ import annotations
 
 import math
 from typing import Any, Literal
 
-from xlk.calls.dispatch import borrowing
+from xlk.calls.dispatch import apply, apply_many, borrowing
 from xlk.calls.transfers import Out, TensorLike, as_tensors
+from xlk.compiler.plans.fitting import equations
 from xlk.core import dtypes
 from xlk.core.layout import Axes, normalize_axes
 from xlk.errors import naming
@@ -15,7 +16,7 @@ from xlk.functions.casting import astype
 from xlk.functions.views import squeeze
 from xlk.tensor import Tensor
 
-__all__ = ["norm", "vector_norm"]
+__all__ = ["det", "inv", "lstsq", "norm", "solve", "vector_norm"]
 
 
 @naming("vector_norm")
@@ -72,3 +73,33 @@ def norm(
     sums = vector_norm(tensor, axis=summed, keepdims=True, ord=1)
     result = vector_norm(sums, axis=compared, keepdims=True, ord=math.copysign(math.inf, kind))
     return astype(result if keepdims else squeeze(result, axes), result.dtype, copy=False, out=out)
+
+
+def solve(a: TensorLike, b: TensorLike, /, *, out: Out = None) -> Tensor:
+    """The `x` for which `a @ x` is `b`. `a` is `(..., N, N)` with N up to 32, and `b` is `(N,)` or
+    `(..., N, K)`. A singular matrix gives NaN or infinities."""
+    return apply("solve", equations.plan_solve, (a, b), (), out)
+
+
+def inv(a: TensorLike, /, *, out: Out = None) -> Tensor:
+    """The inverse of each matrix of `(..., N, N)`, with N up to 32. A singular one gives NaN or
+    infinities."""
+    return apply("inv", equations.plan_inverse, (a,), (), out)
+
+
+def det(a: TensorLike, /, *, out: Out = None) -> Tensor:
+    """The determinant of each matrix of `(..., N, N)`, with N up to 32."""
+    return apply("det", equations.plan_determinant, (a,), (), out)
+
+
+def lstsq(
+    a: TensorLike, b: TensorLike, rcond: float | None = None
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The shortest `x` that brings `a @ x` nearest to `b`, the sums of the squared residuals, and
+    the rank and singular values of `a`, which is `(..., M, N)` with N up to 32. Singular values up
+    to `rcond` times the largest count as 0."""
+    if not (rcond is None or dtypes.is_scalar(rcond)):
+        raise TypeError(f"lstsq: rcond must be a number or None, not {rcond!r}")
+    operands = a, b, 0.0 if rcond is None else rcond
+    x, residuals, rank, singular = apply_many("lstsq", equations.plan_least_squares, operands)
+    return x, residuals, rank, singular

@@ -71,3 +71,9 @@ def at_least_zero(name: str, value: Any) -> float:
     if not (number := float(value)) >= 0:
         raise ValueError(f"{name} must be 0 or more, not {value}")
     return number
+
+
+def above_zero(name: str, value: Any) -> float:
+    if dtypes.is_scalar(value) and not value > 0:
+        raise ValueError(f"{name} must be above 0, not {value}")
+    return at_least_zero(name, value)

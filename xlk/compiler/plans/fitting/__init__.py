@@ -1,0 +1,1 @@
+"""Transforms that are fitted to points, and small systems of equations."""
