@@ -100,7 +100,7 @@ class File:
     def _indices(self, tensors):
         return int32(*(self.tensors.index(x) if x else -1 for x in tensors))
 
-    def save(self, *outputs, code_fields=("old", "new")):
+    def save(self, *outputs, code_fields=("old", "new"), **metadata):
         buffers, tensors = [table("Buffer")], []
         for tensor in self.tensors:
             if tensor.data:
@@ -114,7 +114,12 @@ class File:
             Operators=self.operators,
         )
         codes = [_code_table(*code, code_fields) for code in self.codes]
-        model = table("Model", Version=3, OperatorCodes=codes, Subgraphs=[graph], Buffers=buffers)
+        entries = []
+        for name, value in metadata.items():
+            entries.append(table("Metadata", Name=name, Buffer=len(buffers)))
+            buffers.append(table("Buffer", Data=np.frombuffer(value, np.uint8)))
+        parts = {"OperatorCodes": codes, "Subgraphs": [graph], "Metadata": entries or None}
+        model = table("Model", Version=3, Buffers=buffers, **parts)
         builder = flatbuffers.Builder()
         builder.Finish(_write(builder, model), b"TFL3")
         return bytes(builder.Output())

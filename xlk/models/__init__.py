@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from xlk.runtime.process import other_threads
 from xlk.runtime.selection import DeviceLike, get_device
@@ -12,10 +12,14 @@ if TYPE_CHECKING:
     from xlk.models.model import Model
 
 
-def load_model(source: str | os.PathLike[str] | bytes, *, device: DeviceLike = None) -> Model:
-    """The ONNX or TFLite model in a file or in bytes. It needs the `models` extra."""
+def load_model(
+    source: str | os.PathLike[str] | bytes | Any, *, device: DeviceLike = None, example: Any = None
+) -> Model:
+    """The ONNX or TFLite model in a file, in bytes or in an `onnx.ModelProto`; or a PyTorch module,
+    exported for inputs like the tuple `example`. It needs the `models` extra."""
     with other_threads.giving_way():
+        from xlk.models.exporting import exported
         from xlk.models.loading import ModelFile
         from xlk.models.model import Model
 
-        return Model(ModelFile(source), get_device(device))
+        return Model(ModelFile(exported(source, example)), get_device(device))

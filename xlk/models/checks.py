@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from xlk.errors import ModelError
-from xlk.models.graph import Graph, Node, branches, describe, with_branches
+from xlk.models.graph import BRANCHES, Graph, Node, branches, describe, with_branches
 from xlk.models.ops import OPS
 
 
@@ -30,7 +30,7 @@ def _all_nodes(graph: Graph) -> Iterator[Node]:
 
 
 def _faults(node: Node) -> Iterator[str]:
-    if node.op == "If":
+    if node.op in BRANCHES:
         return
     if node.op not in OPS:
         yield node.op

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,18 +17,24 @@ from xlk.core import dtypes
 from xlk.errors import ModelError
 from xlk.models import stages
 from xlk.models.constants import Constant, as_tensor, check_foldable
-from xlk.models.deciding import host_values
-from xlk.models.graph import Graph, Node, branches, describe, with_branches
+from xlk.models.deciding import host_values, wanted_of_body
+from xlk.models.graph import Graph, Items, Node, branches, describe, with_branches
 from xlk.models.ops import OPS
 from xlk.models.ops.layout import pointwise
 from xlk.models.ops.table import running_node
 from xlk.runtime.device import Device
 from xlk.tensor import Tensor
 
-Value: TypeAlias = Tensor | Constant
+Value: TypeAlias = Tensor | Constant | Items
 
 # Each plan would keep its own copy of a larger result, so the device computes that at each run.
 _MAX_FOLDED_ELEMENTS = 2**16
+# Planning takes about a millisecond for each node, so loops with more in all are not unrolled.
+_MAX_UNROLLED_NODES = 4096
+
+
+class _TooLong(Exception):
+    """The loops have more turns than a plan should hold."""
 
 
 class PlacedGraph:
@@ -57,22 +64,31 @@ class PlacedGraph:
         return restored(self._graph)
 
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
-        """The results of the head."""
-        results = self._evaluate(self.head, inputs, ())
+        """The results of the head. There are none if its loops are too long to unroll."""
+        try:
+            results = self._evaluate(self.head, inputs, (), itertools.count())
+        except _TooLong:
+            return []
         for constant in self._constants.values():
             constant.release()
         return results
 
-    def finish(self, results: Sequence[Value]) -> list[Value]:
-        """The results of the whole graph, from those of the head."""
-        return list(results) if self.tail is None else self._evaluate(self.tail, results, None)
+    def finish(self, results: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
+        """The results of the whole graph: from those of the head, or else from its `inputs`."""
+        if not results:
+            return self._evaluate(self._graph, inputs)
+        return list(results) if self.tail is None else self._evaluate(self.tail, results)
 
     def _evaluate(
-        self, graph: Graph, inputs: Sequence[Value], wanted: Sequence[int] | None
+        self,
+        graph: Graph,
+        inputs: Sequence[Value],
+        wanted: Sequence[int] = (),
+        unrolled: Iterator[int] | None = None,
     ) -> list[Any]:
-        """`wanted` numbers the outputs that are needed on the host. In the tail it is None: what
-        the host needs is read from the device."""
-        on_host = {} if wanted is None else host_values(graph, wanted)
+        """`wanted` numbers the outputs that are needed on the host, and `unrolled` counts the nodes
+        of loops. The tail does not count: there, what the host needs is read from the device."""
+        on_host = {} if unrolled is None else host_values(graph, wanted)
         values: dict[str, Any] = {"": None, **graph.constants}
         values.update(zip((port.name for port in graph.inputs), inputs, strict=True))
         for node in graph.nodes:
@@ -81,16 +97,45 @@ class PlacedGraph:
             if node.op == "If":
                 with blaming(node):
                     branch = branches(node)[0 if _on_host(operands[0]).item() else 1]
-                results = self._evaluate(branch, operands[1:], None if wanted is None else needed)
+                results = self._evaluate(branch, operands[1:], needed, unrolled)
+            elif node.op == "Loop":
+                results = self._loop(node, operands, needed, unrolled)
+            elif node.op == "Identity" and isinstance(operands[0], Items):
+                results = operands
             else:
                 results = self._apply(node, operands, must_fold=bool(needed))
             values.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])
         return [values[port.name] for port in graph.outputs]
 
+    def _loop(
+        self, node: Node, operands: list[Any], needed: list[int], unrolled: Iterator[int] | None
+    ) -> list[Any]:
+        body, wanted = node.attributes["body"], wanted_of_body(node, needed) if unrolled else []
+
+        def turn(inputs: list[Any]) -> list[Any]:
+            if (
+                unrolled
+                and max(itertools.islice(unrolled, len(body.nodes) + 1)) > _MAX_UNROLLED_NODES
+            ):
+                raise _TooLong
+            return self._evaluate(body, inputs, wanted, unrolled)
+
+        with blaming(node):
+            results = OPS["Loop"].function(
+                *operands, **node.attributes, turn=turn, device=self.device
+            )
+        return [self._placed_value(x) for x in results]
+
+    def _placed_value(self, x: Any) -> Any:
+        if isinstance(x, Items):
+            return Items(map(self._placed_value, x))
+        return Constant(x, self.device) if isinstance(x, np.ndarray) else x
+
     def _apply(self, node: Node, operands: list[Any], *, must_fold: bool) -> list[Any]:
         op = OPS[node.op]
         roles = [op.role(i) for i in range(len(operands))]
         pairs = list(zip(operands, roles, strict=True))
+        _check_sequences(node, operands)
         data = [x for x, role in pairs if x is not None and role != "measures"]
         known = op.folds and all(isinstance(x, Constant) for x in data)
         if known and (must_fold or all(x.size <= _MAX_FOLDED_ELEMENTS for x in data)):
@@ -99,10 +144,19 @@ class PlacedGraph:
         else:
             with blaming(node), running_node.set_to(describe(node)):
                 results = _call(node, _as_given(pairs, op.pointwise), is_folding=False)
-        return [Constant(x, self.device) if isinstance(x, np.ndarray) else x for x in results]
+        return [self._placed_value(x) for x in results]
 
 
-def _on_host(x: Value) -> HostArray:
+def _check_sequences(node: Node, operands: Sequence[Any]) -> None:
+    op = OPS[node.op]
+    for number, x in enumerate(operands):
+        is_expected = op.holds and op.operands[min(number, len(op.operands) - 1)].name == "sequence"
+        if isinstance(x, Items) != is_expected and not op.internal:
+            kind = "must" if is_expected else "cannot"
+            raise ModelError(f"{describe(node)}: its operand {number} {kind} be a sequence")
+
+
+def _on_host(x: Any) -> HostArray:
     return x.host() if isinstance(x, Constant) else x.numpy()
 
 
@@ -142,7 +196,7 @@ def _call(node: Node, operands: Sequence[Any], *, is_folding: bool) -> list[Any]
     function = functools.partial(op.function, **attributes)
     on_device = op.pointwise and not is_folding
     result = pointwise(function, *operands) if on_device else function(*operands)
-    results = list(result) if isinstance(result, tuple | list) else [result]
+    results = list(result) if isinstance(result, tuple) or type(result) is list else [result]
     for number, name in enumerate(node.outputs):
         if name and (number >= len(results) or results[number] is None):
             raise ModelError(f"its output {number} is not supported")

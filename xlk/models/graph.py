@@ -6,7 +6,7 @@ opsets and other formats, and nothing after it needs to know where a graph came 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,6 +22,16 @@ class Port:
     name: str
     shape: tuple[int | None, ...] | None  # None if the file does not even give the rank
     dtype: DType
+    is_sequence: bool = field(default=False, repr=False)  # the shape and dtype are then its items'
+
+
+class Items(list[Any]):
+    """The value of a sequence. No op changes one that it is given."""
+
+
+def each_tensor(function: Callable[[Any], Any], values: Iterable[Any]) -> tuple[Any, ...]:
+    """`function` of each value, and for a sequence a list with that of each item."""
+    return tuple([list(map(function, x)) if isinstance(x, list) else function(x) for x in values])
 
 
 @dataclass(frozen=True)
@@ -31,7 +41,7 @@ class Node:
     op: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    # Numbers, strings, tuples of those, arrays, dtypes, and the branches of an `If` as graphs.
+    # Numbers, strings, tuples of those, arrays, dtypes, and the graphs of an `If` or a `Loop`.
     attributes: Mapping[str, Any] = field(default_factory=dict)
     name: str = ""  # only for messages and profiles; it never reaches kernel source
 
@@ -42,13 +52,17 @@ class Graph:
     those that make its inputs.
 
     A branch reads nothing from outside itself: its inputs are the operands of its `If` that follow
-    the condition.
+    the condition. The body of a `Loop` has an input for each of the loop's operands: the turn's
+    number, the condition, and then the others as they are.
     """
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     nodes: tuple[Node, ...]
     constants: Mapping[str, np.ndarray[Any, Any]]
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    # The constants that a call may replace. No pass has seen a graph that has any.
+    optional_inputs: tuple[Port, ...] = ()
 
 
 def inner_port(name: str) -> Port:
@@ -56,20 +70,22 @@ def inner_port(name: str) -> Port:
     return Port(name, None, float32)
 
 
-_BRANCHES = ("then_branch", "else_branch")
+# The attributes that are graphs.
+BRANCHES = {"If": ("then_branch", "else_branch"), "Loop": ("body",)}
 
 
 def branches(node: Node) -> list[Graph]:
-    return [node.attributes[name] for name in _BRANCHES] if node.op == "If" else []
+    return [node.attributes[name] for name in BRANCHES.get(node.op, ())]
 
 
 def with_branches(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
     """The graph with `change(branch)` in the place of each branch of its own nodes."""
 
     def changed(node: Node) -> Node:
-        return replace(node, attributes={x: change(node.attributes[x]) for x in _BRANCHES})
+        graphs = {name: change(node.attributes[name]) for name in BRANCHES[node.op]}
+        return replace(node, attributes={**node.attributes, **graphs})
 
-    return replace(graph, nodes=tuple(changed(x) if x.op == "If" else x for x in graph.nodes))
+    return replace(graph, nodes=tuple(changed(x) if x.op in BRANCHES else x for x in graph.nodes))
 
 
 def describe(node: Node) -> str:

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import importlib
 import os
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -39,15 +40,18 @@ class Outline:
     outputs: tuple[Port, ...]
     deciding: dict[str, str]  # the inputs that decide a shape or a branch, and where
     has_tail: bool
+    metadata: dict[str, str]
+    optional_inputs: tuple[Port, ...]
 
 
-def outline_of(graph: Graph) -> Outline:
+def outline_of(graph: Graph, optional_inputs: tuple[Port, ...]) -> Outline:
     from xlk.models import deciding, stages
 
     head, tail = stages.split(graph)
     needed = deciding.host_values(head)
     decides = {x.name: needed[x.name] for x in graph.inputs if x.name in needed}
-    return Outline(graph.inputs, graph.outputs, decides, tail is not None)
+    has_tail, metadata = tail is not None, dict(graph.metadata)
+    return Outline(graph.inputs, graph.outputs, decides, has_tail, metadata, optional_inputs)
 
 
 class ModelFile:
@@ -60,51 +64,86 @@ class ModelFile:
         self.key = saved.file_key(self._data)
         outline = saved.load(self.key, "outline", lambda fields: Outline(*fields))
         self.is_new = outline is None
-        self.outline = outline or outline_of(self.graph())
+        self.outline = outline or self._read()
         if self.is_new:
             saved.save(self.key, "outline", lambda: tuple(vars(self.outline).values()))
 
     def graph(self) -> Graph:
-        if self._graph is None:
-            self._graph = saved.load(self.key, "graph", lambda x: Graph(**vars(x))) or self._read()
-            self._data = b""
-        return self._graph
+        """It is handed over, so that the host can let go of the weights."""
+        graph = self._graph or saved.load(self.key, "graph", lambda x: Graph(**vars(x)))
+        if graph is None:
+            self._read()
+            return self.graph()
+        self._graph, self._data = None, self._data if self.outline.optional_inputs else b""
+        return graph
 
-    def _read(self) -> Graph:
+    def as_read(self) -> Graph:
+        """The graph before the passes. Only a file with optional inputs is kept for this."""
+        return _as_read(self._data, self._path)
+
+    def _read(self) -> Outline:
         if self.key is not None:
             with suppress(ModelError):
-                graph = _simplified(self._data, None)
-                saved.save(self.key, "graph", lambda: graph)
-                return graph
+                return self._parse(None)
         self.key = None  # it is at fault, or has weights in other files, which its key leaves out
-        return _naming_the_file(self._data, self._path)
+        with _naming(self._path):
+            return self._parse(self._path)
+
+    def _parse(self, path: Path | None) -> Outline:
+        self._graph, optional = _simplified(self._data, path)
+        saved.save(self.key, "graph", lambda: self._graph)
+        self._data = self._data if optional else b""
+        return outline_of(self._graph, optional)
 
 
 def read_graph(source: Source) -> Graph:
     """The simplified graph. It needs no device."""
-    return _naming_the_file(*_contents(source))
+    data, path = _contents(source)
+    with _naming(path):
+        return _simplified(data, path)[0]
+
+
+def simplified(graph: Graph, given: Collection[str] = ()) -> Graph:
+    """Of a graph's optional inputs, those that are `given` become inputs and the others weights."""
+    from xlk.models import passes
+
+    inputs = (*graph.inputs, *(x for x in graph.optional_inputs if x.name in given))
+    constants = {name: x for name, x in graph.constants.items() if name not in given}
+    return passes.simplified(replace(graph, inputs=inputs, constants=constants, optional_inputs=()))
 
 
 def _contents(source: Source) -> tuple[bytes, Path | None]:
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source), None
     if not isinstance(source, str | os.PathLike):
-        raise TypeError(f"load_model: expected a path or bytes, not {type(source).__name__}")
+        expected = "a path, bytes, an onnx.ModelProto or a torch.nn.Module"
+        raise TypeError(f"load_model: expected {expected}, not {type(source).__name__}")
     return (path := Path(source).expanduser()).read_bytes(), path
 
 
-def _naming_the_file(data: bytes, path: Path | None) -> Graph:
+@contextmanager
+def _naming(path: Path | None) -> Iterator[None]:
     try:
-        return _simplified(data, path)
+        yield
     except ModelError as error:
         raise (error if path is None else ModelError(f"{path}: {error}")) from None
 
 
-def _simplified(data: bytes, path: Path | None) -> Graph:
-    from xlk.models import checks, passes
+def _simplified(data: bytes, path: Path | None) -> tuple[Graph, tuple[Port, ...]]:
+    """The graph, and the optional inputs that it has taken for weights."""
+    return simplified(graph := _as_read(data, path)), graph.optional_inputs
+
+
+def _as_read(data: bytes, path: Path | None) -> Graph:
+    from xlk.models import checks
 
     if data[4:8] == b"TFL3":
         graph = _reader("tflite").read(data)
+    elif data[4:8] == b"ORTM":
+        raise ModelError(
+            "this is ONNX Runtime's own .ort format, which xlk does not read: load the .onnx file "
+            "that it was converted from"
+        )
     elif data and data[0] in _ONNX_FIELDS:
         graph = _reader("onnx").read(data, path)
     elif not data:
@@ -117,7 +156,7 @@ def _simplified(data: bytes, path: Path | None) -> Graph:
     if not graph.outputs:
         raise ModelError("the model has no outputs")
     checks.check_ops(graph)
-    return passes.simplified(checks.in_order(graph))
+    return checks.in_order(graph)
 
 
 def _reader(package: str) -> Any:

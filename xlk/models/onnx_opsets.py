@@ -15,7 +15,7 @@ from xlk.models.graph import Node, describe
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29
 # The ops that become others here, and so are not in the op table.
-REPLACED_OPS = ("Scatter", "Upsample", "com.microsoft.FusedConv")
+REPLACED_OPS = ("Scan", "Scatter", "SequenceMap", "Upsample", "com.microsoft.FusedConv")
 
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod SumSquare".split()
 # The opset in which attributes became operands, and those attributes in the operands' order.

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from xlk.calls.transfers import HostArray
 from xlk.errors import ModelError
 from xlk.models import onnx_tensors
 from xlk.models.graph import Graph, Node, Port, describe, inner_port
+from xlk.models.onnx_loops import LOOPS, as_loop
 from xlk.models.onnx_opsets import NEWEST_OPSET, OLDEST_OPSET, upgraded
 from xlk.models.ops import OPS
 
@@ -39,14 +40,15 @@ def read(data: bytes, path: Path | None) -> Graph:
     if not model.HasField("graph") or not model.opset_import:
         raise ModelError("the ONNX file is truncated: it has no graph, or no opset")
     opset = versions[0] if versions else NEWEST_OPSET
-    if opset < OLDEST_OPSET:
+    if opset < OLDEST_OPSET and not all(_is_as_in_oldest(x, opset) for x in model.graph.node):
         raise ModelError(f"opset {opset} is not supported: the oldest that is, is {OLDEST_OPSET}")
     if model.functions:
         try:
             model = onnx.inliner.inline_local_functions(model)
         except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
             raise ModelError(f"the model's own functions are damaged: {error}") from None
-    return _Reader(opset, path).graph(model.graph, None)
+    graph = _Reader(opset, path).graph(model.graph, None)
+    return replace(graph, metadata={_text(x.key): _text(x.value) for x in model.metadata_props})
 
 
 class _Reader:
@@ -68,24 +70,47 @@ class _Reader:
                 name, value = self._constant(node)
                 if constants.setdefault(name, value) is not value:
                     raise ModelError(f"the value {name!r} is made twice")
-        visible = ChainMap(constants, dict(outer or {}))
+        if outer is not None:
+            hidden = {x.name for x in proto.input}
+            outer = {name: x for name, x in outer.items() if name not in hidden}
+        # A branch takes an optional input as an operand, since a call may replace that.
+        listed = {x.name for x in proto.input}
+        visible = {**(outer or {}), **{k: x for k, x in constants.items() if k not in listed}}
         nodes = [
             _typed(new)
             for node in proto.node
             if _op_name(node) != "Constant"
-            for new in upgraded(self._node(node, visible), self._opset, constants)
+            for new in self._nodes(node, visible, constants)
         ]
         if outer is None:
             inputs = [_port(x, "input") for x in proto.input if x.name not in constants]
             outputs = [_port(x, "output") for x in proto.output]
-        else:
-            outputs = [inner_port(x.name) for x in proto.output]
-            own = {"", *constants, *(name for node in nodes for name in node.outputs)}
-            used = [*(name for node in nodes for name in node.inputs), *(x.name for x in outputs)]
-            free = [name for name in dict.fromkeys(used) if name not in own]
-            constants.update({name: outer[name] for name in free if name in outer})
-            inputs = [inner_port(name) for name in free if name not in outer]
+            optional = tuple(_optional_ports(proto, constants))
+            return Graph(tuple(inputs), tuple(outputs), tuple(nodes), constants, {}, optional)
+        inputs = [inner_port(x.name) for x in proto.input if x.name not in constants]
+        outputs = [_inner_output(x) for x in proto.output]
+        made = (name for node in nodes for name in node.outputs)
+        own = {"", *constants, *made, *(x.name for x in inputs)}
+        used = [*(name for node in nodes for name in node.inputs), *(x.name for x in outputs)]
+        free = [name for name in dict.fromkeys(used) if name not in own]
+        constants.update({name: outer[name] for name in free if name in outer})
+        inputs += [inner_port(name) for name in free if name not in outer]
         return Graph(tuple(inputs), tuple(outputs), tuple(nodes), constants)
+
+    def _nodes(
+        self, proto: Any, visible: Mapping[str, HostArray], constants: dict[str, HostArray]
+    ) -> list[Node]:
+        node = self._node(proto, visible)
+        if node.op not in LOOPS:
+            return upgraded(node, self._opset, constants)
+        bodies = [x.g for x in proto.attribute if x.name == "body"]
+        if len(bodies) != 1:
+            raise ModelError(f"{describe(node)}: it needs a body")
+        body = self.graph(bodies[0], visible)
+        inputs = (*node.inputs, "", "")[: max(len(node.inputs), 2 * (node.op == "Loop"))]
+        free = (port.name for port in body.inputs[len(bodies[0].input) :])
+        node = replace(node, inputs=(*inputs, *free), attributes={**node.attributes, "body": body})
+        return as_loop(node, len(inputs), self._opset, constants)
 
     def _constant(self, proto: Any) -> tuple[str, HostArray]:
         kinds = {"value_float": np.float32, "value_int": np.int64, "value": None}
@@ -160,6 +185,18 @@ def _op_name(proto: Any) -> str:
     return str(proto.op_type) if proto.domain in _STANDARD else f"{proto.domain}.{proto.op_type}"
 
 
+def _text(value: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return value if isinstance(value, str) else value.decode(errors="replace")
+
+
+def _is_as_in_oldest(proto: Any, opset: int) -> bool:
+    """Whether an op of an earlier opset than the oldest has not changed by then."""
+    with suppress(onnx.defs.SchemaError, TypeError):
+        return bool(onnx.defs.get_schema(proto.op_type, OLDEST_OPSET).since_version <= opset)
+    return False
+
+
 def _changed_since_newest(proto: Any, opset: int) -> bool:
     """Whether an op may mean something that xlk does not know of."""
     if proto.domain not in _STANDARD or not onnx.defs.has(proto.op_type):
@@ -169,11 +206,27 @@ def _changed_since_newest(proto: Any, opset: int) -> bool:
     return bool(onnx.defs.get_schema(proto.op_type, opset).since_version > NEWEST_OPSET)
 
 
+def _optional_ports(graph: Any, constants: Mapping[str, HostArray]) -> Iterator[Port]:
+    """Exporters declare these carelessly, and one without a usable type is only a weight."""
+    for proto in graph.input:
+        if proto.name in constants:
+            with suppress(ModelError):
+                yield _port(proto, "input")
+
+
+def _inner_output(proto: Any) -> Port:
+    """A loop without a turn gives what its body declares."""
+    with suppress(ModelError):
+        return _port(proto, "output")
+    return inner_port(proto.name)
+
+
 def _port(proto: Any, kind: str) -> Port:
-    what = f"the {kind} {proto.name!r}"
-    if (form := proto.type.WhichOneof("value")) != "tensor_type":
+    what, is_sequence = f"the {kind} {proto.name!r}", proto.type.HasField("sequence_type")
+    declared = proto.type.sequence_type.elem_type if is_sequence else proto.type
+    if (form := declared.WhichOneof("value")) != "tensor_type":
         raise ModelError(f"{what} has {f'a {form}' if form else 'no type'}, which is not supported")
-    tensor = proto.type.tensor_type
+    tensor = declared.tensor_type
     known = (x.dim_value if x.HasField("dim_value") else -1 for x in tensor.shape.dim)
     shape = tuple(n if n >= 0 else None for n in known) if tensor.HasField("shape") else None
-    return Port(proto.name, shape, onnx_tensors.dtype(tensor.elem_type, what))
+    return Port(proto.name, shape, onnx_tensors.dtype(tensor.elem_type, what), is_sequence)

@@ -13,6 +13,7 @@ from xlk.calls import faults, interception, transfers
 from xlk.compiler.plans.plan import Plan
 from xlk.core import dtypes
 from xlk.core.layout import Layout, round_up
+from xlk.models.graph import each_tensor
 from xlk.runtime.build import programs
 from xlk.runtime.device import Device
 from xlk.runtime.executable import Executable
@@ -31,10 +32,10 @@ _Place = tuple[int, int, Layout]  # of a tensor: the number of its buffer, its o
 class PlannedModel:
     playback: Playback
     slots: int  # that its inputs and results had on the tape
-    outputs: list[_Place]
+    outputs: tuple[_Place | list[_Place], ...]  # a list for a sequence
     checks: list[tuple[_Place, str]]
 
-    def __call__(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    def __call__(self, inputs: Sequence[Tensor]) -> tuple[Any, ...]:
         for x in inputs if interception.open_tapes else ():
             interception.settle(x._storage)
         made = self.playback.run([*inputs, *[None] * (self.slots - len(inputs))])
@@ -44,7 +45,7 @@ class PlannedModel:
 
         if self.checks:
             faults.submit([faults.Check(tensor(x), why) for x, why in self.checks], made)
-        return tuple(map(tensor, self.outputs))
+        return each_tensor(tensor, self.outputs)
 
     def as_record(self) -> object:
         playback, weights, starts = self.playback, bytearray(), dict[Memory, int]()
@@ -88,17 +89,20 @@ def from_record(device: Device, record: Any) -> PlannedModel:
     return PlannedModel(playback, slots, outputs, checks)
 
 
-def from_tape(plans: Plans, head: Callable[[Tape], Sequence[Tensor]]) -> PlannedModel:
-    """Plans what `head` puts on a tape: one op, of inputs that each have memory of their own."""
+def from_tape(plans: Plans, head: Callable[[Tape], Sequence[Tensor]]) -> PlannedModel | None:
+    """Plans what `head` puts on a tape: one op, of inputs that each have memory of their own. There
+    is no plan if that gives no tensor."""
     tape = _Noting(plans)
     results = tape.gather(lambda: head(tape))
+    if all(type(x) is list and not x for x in results):
+        return None
 
     def place(x: Any) -> _Place:
         return tape.made.index(id(x._storage)), x._offset, x._layout
 
     checks = [(place(check.flag), check.message) for check in tape.noted_checks]
     tape.noted_checks.clear()  # their flags refer to the tape
-    return PlannedModel(tape.replay, tape.slots, list(map(place, results)), checks)
+    return PlannedModel(tape.replay, tape.slots, each_tensor(place, results), checks)
 
 
 class _Noting(Tape):

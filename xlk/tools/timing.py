@@ -130,5 +130,5 @@ def _timed_layers(graph: Graph, device: Device, inputs: Mapping[str, HostArray])
         for name, x in inputs.items()
     ]
     for _ in range(_FEWEST_RUNS):
-        profiled.finish(profiled(values))
+        profiled.finish(profiled(values), values)
     return list(profiled.layers.values())

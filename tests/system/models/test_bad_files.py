@@ -42,6 +42,7 @@ def test_a_file_cut_anywhere_is_truncated():
         (b"", "empty"),
         (LFS_POINTER, "Git LFS pointer"),
         (b"PK\x03\x04" + bytes(40), "zip archive"),
+        (b"\x14\0\0\0ORTM" + bytes(40), r"\.ort format.*load the \.onnx file"),
         (b"<!DOCTYPE html>", "web page"),
         (b"\x89PNG\r\n\x1a\n" + bytes(40), "not an ONNX or TFLite model"),
     ],
@@ -55,8 +56,10 @@ def test_a_file_of_another_kind(data, cause, tmp_path):
 def test_what_is_no_file(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent"):
         xlk.load_model(tmp_path / "absent.onnx")
-    with pytest.raises(TypeError, match="a path or bytes, not ModelProto"):
-        xlk.load_model(scaling())
+    with pytest.raises(TypeError, match=r"a path, bytes, .* not GraphProto"):
+        xlk.load_model(scaling().graph)
+    with pytest.raises(TypeError, match="example is for a PyTorch module"):
+        xlk.load_model(scaling(), example=(sample(300),))
 
 
 @pytest.mark.parametrize(
@@ -107,7 +110,7 @@ def test_every_unsupported_op_is_listed_once_with_a_node():
     ]
 
 
-@pytest.mark.parametrize(("opset", "cause"), [(6, "opset 6 is not"), (999, "opset 999 is newer")])
+@pytest.mark.parametrize(("opset", "cause"), [(5, "opset 5 is not"), (999, "opset 999 is newer")])
 def test_an_opset_out_of_range(opset, cause):
     with pytest.raises(xlk.ModelError, match=cause):
         load(proto("float[3] x", "y = Relu(x)", opset=opset))

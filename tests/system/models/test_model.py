@@ -239,6 +239,7 @@ def test_a_pickle_of_format_1_opens():
     """The file is `pickle.dumps(load(NETWORK), 4)` of the first release, and is never rewritten."""
     model = pickle.loads(Path(__file__).with_name("format_1.pickle").read_bytes())
     assert_like_reference(NETWORK, model, x=IMAGE)
+    assert (model.metadata, model.optional_inputs) == ({}, ())
 
 
 def test_inside_jit_the_work_before_and_after_fuses():

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import xlk
+from tests.model_files.onnx_files import proto
 from tests.support import assert_same, run_python, sample
 from tests.system.models.test_model import GOOD, IMAGE, LOOK_UP, NETWORK, RESHAPE, TABLE, A
 from xlk.models import loading, records, saved
@@ -55,6 +56,20 @@ def test_the_saved_graph_serves_other_shapes_jit_and_pickles(monkeypatch):
     assert_same(second(other), first(other).numpy())
     assert_same(xlk.jit(lambda x: second(x))(IMAGE), expected)
     assert_same(pickle.loads(pickle.dumps(second))(IMAGE), expected)
+
+
+def test_metadata_and_optional_inputs_are_saved_and_pickled(monkeypatch):
+    file = proto("float[2, 3] x, float[3] w", "y = Mul(x, w)", w=TABLE)
+    file.metadata_props.add(key="names", value="{0: 'bär'}")
+    (first := xlk.load_model(file))(A)
+    with monkeypatch.context() as patch:
+        forbid_planning(patch)
+        assert_same((second := xlk.load_model(file))(A), A * TABLE)
+    for model in (first, second, pickle.loads(pickle.dumps(second))):
+        model.metadata.clear()
+        assert model.metadata == {"names": "{0: 'bär'}"}
+        assert_same(model(A, w=A[0]), A * A[0])
+        assert_same(model(A), A * TABLE)
 
 
 def test_inputs_that_decide_and_checks_are_saved_too(monkeypatch):

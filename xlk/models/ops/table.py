@@ -39,6 +39,7 @@ class OpEntry:
     packs: Collection[str]
     measures: Collection[str]
     folds: bool
+    holds: bool
     pointwise: bool
     internal: bool
     waits: bool
@@ -65,7 +66,9 @@ class OpEntry:
         name = self.operands[min(index, len(self.operands) - 1)].name
         if name in self.host:
             return "host"
-        return "packs" if name in self.packs else "measures" if name in self.measures else "data"
+        if name in self.measures:
+            return "measures"
+        return "packs" if name in self.packs or self.holds else "data"
 
 
 def _parameters(function: Callable[..., Any]) -> Iterable[inspect.Parameter]:
@@ -91,6 +94,7 @@ def op(
     packs: Collection[str] = (),
     measures: Collection[str] = (),
     folds: bool = False,
+    holds: bool = False,
     pointwise: bool = False,
     internal: bool = False,
     waits: bool = False,
@@ -108,6 +112,8 @@ def op(
     `pointwise` broadcasts its operands as NumPy does and ignores their axes' meaning: it may be
     given them in another order of axes, and as NumPy scalars. Only readers and passes make nodes of
     an `internal` op. One that `waits` has a result whose shape depends on the data: see stages.py.
+    One that `holds` its operands may be given sequences, and gets the others as `packs` says; its
+    result is known if they are.
 
     Attributes that a family shares are declared once, as the keyword-only parameters of the
     function or class `passes_on`. The op takes them as `**attributes`, and hands them to it.
@@ -115,7 +121,7 @@ def op(
 
     def enter(function: F) -> F:
         entry = OpEntry(
-            function, host, packs, measures, folds, pointwise, internal, waits, passes_on
+            function, host, packs, measures, folds, holds, pointwise, internal, waits, passes_on
         )
         for name in names:
             assert name not in OPS, name

@@ -40,7 +40,7 @@ def read(data: bytes) -> Graph:
             result = builder.name(builder.value(index))
             builder.nodes.append(Node("Identity", (result,), (port.name,), name=port.name))
     inputs, outputs = (tuple(ports[i] for i in each) for each in (file.inputs, file.outputs))
-    return Graph(inputs, outputs, tuple(builder.nodes), builder.constants)
+    return Graph(inputs, outputs, tuple(builder.nodes), builder.constants, file.metadata)
 
 
 def _ports(file: File) -> dict[int, Port]:

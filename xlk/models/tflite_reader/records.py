@@ -21,6 +21,7 @@ from xlk.core import dtypes
 from xlk.core.dtypes import DType
 from xlk.core.layout import MAX_DIMENSIONS
 from xlk.errors import ModelError
+from xlk.models.tflite_reader.metadata import texts
 from xlk.models.tflite_reader.sparse import Level, Sparsity
 
 _BUILTIN_CODE_FIELD = 10  # its place in the table of an OperatorCode's fields
@@ -69,6 +70,7 @@ class File:
     operators: tuple[Operator, ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    metadata: Mapping[str, str]
 
 
 def damaged(cause: str) -> ModelError:
@@ -101,6 +103,7 @@ def _parse(data: bytes) -> File:
         tuple(_operator(graph.Operators(i), codes) for i in range(graph.OperatorsLength())),
         _ints(graph.InputsAsNumpy()),
         _ints(graph.OutputsAsNumpy()),
+        texts(_entries(model, buffers), data),
     )
     used = [*file.inputs, *file.outputs]
     for operator in file.operators:
@@ -111,6 +114,11 @@ def _parse(data: bytes) -> File:
     if not file.outputs:
         raise damaged("it has no outputs")
     return file
+
+
+def _entries(model: Any, buffers: list[HostArray]) -> dict[str, bytes]:
+    entries = (model.Metadata(i) for i in range(model.MetadataLength()))
+    return {_text(x.Name()): buffers[x.Buffer()].tobytes() for x in entries}
 
 
 def _vector(value: HostArray | int) -> HostArray:
