@@ -16,7 +16,7 @@ import pytest
 from tests.drivers import VARIABLES
 from tests.drivers.catalogue import CALLS
 from tests.drivers.planning import CPU, GPU
-from tests.support import ROOT
+from tests.support import ROOT, run_python
 from xlk.core import dtypes
 
 pytestmark = pytest.mark.drivers
@@ -173,3 +173,12 @@ def test_broken_kernels_are_caught(simulator, tmp_path):
     log = RUNS[simulator].python(tmp_path, "-c", BROKEN)
     for fault in "Invalid write", "data race", "divergence":
         assert fault in log
+
+
+def test_a_simulated_gpu_loses_to_the_cpu(tmp_path):
+    shutil.copy("/etc/OpenCL/vendors/pocl.icd", tmp_path)
+    (tmp_path / "gpu.icd").write_text(str(next(Path("/usr/lib/oclgrind").glob("*-icd.so"))))
+    setting = {"OCL_ICD_VENDORS": tmp_path, "XLK_CACHE_DIR": tmp_path, "XLK_DEVICE": None}
+    simulator, *others = run_python("-m", "xlk", "info", **setting).split("\n\n")[1:]
+    assert "Oclgrind Simulator (gpu)\n" in simulator and "probe: " in simulator
+    assert any("(cpu)  [default]" in x and "with the right values" in x for x in others)

@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 
 from tests.support import ROOT
 from xlk.runtime import driver
-from xlk.tools import cli
+from xlk.tools import info
 
 INTEL = {"intel-cmplr-lib-rt", "intel-opencl-rt"}
 
@@ -64,7 +64,7 @@ def test_the_advice_for_a_driver_suits_the_system(monkeypatch, system, advice):
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", system)
         hint = runpy.run_path(driver.__file__)["INSTALL_HINT"]
-        remedy = cli._remedy(SimpleNamespace(kind="cpu", _cl_device=vendors))
+        remedy = info.remedy(SimpleNamespace(kind="cpu", _cl_device=vendors))
     assert advice in hint
     assert advice in (ROOT / "docs" / "reference" / "drivers.md").read_text("utf-8")
     assert ("apt-get" in hint) == ("apt-get" in remedy) == (system == "linux")

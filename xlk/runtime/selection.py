@@ -7,7 +7,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -21,17 +21,21 @@ from xlk.runtime.host.host_memory import address_of
 from xlk.runtime.pocl import traits
 from xlk.runtime.pool import MemoryInfo
 
+if TYPE_CHECKING:
+    from xlk.runtime.measuring import Verdict
+
 DeviceLike: TypeAlias = Device | str | int | None
 
-_lock = threading.RLock()
+_lock, _measuring_lock = threading.RLock(), threading.RLock()
 _devices: list[Device] = []
 _faults: dict[Device, str | None] = {}
+_verdicts: dict[Device, Verdict] | None = None
 _default: Device | None = None
 _current = PerThread[Device | None](None)
 
 
 def devices() -> list[Device]:
-    """Every OpenCL device, best first: GPUs, then CPUs."""
+    """Every OpenCL device: GPUs, then CPUs, and of each kind the larger first."""
     driver.claim()
     with _lock:
         if not _devices:
@@ -122,6 +126,35 @@ def _first_working(spec: str | int) -> Device:
     raise DeviceError(f"no device matches {spec!r}; the devices are {listing}")
 
 
+def verdicts(*, afresh: bool = False) -> dict[Device, Verdict]:
+    """How each device did in the probe. It is empty if there is no choice, or no way to probe."""
+    global _verdicts
+    if len(candidates := [device for device in devices() if not _is_too_old(device)]) < 2:
+        return {}
+    from xlk.runtime import measuring  # most machines have one device, and start without it
+
+    with _measuring_lock:
+        if _verdicts is None or afresh:
+            _verdicts = measuring.verdicts(candidates, afresh=afresh)
+        return _verdicts
+
+
+def _best() -> Device:
+    if not (found := verdicts()):
+        return _first_working("")
+    from xlk.runtime.measuring import best_first
+
+    # What worked in the probe's process may still fail in this one.
+    for device in best_first(found):
+        if fault(device) is None:
+            return device
+    faults = "".join(f"  {x.name}: {found[x].fault or fault(x)}\n" for x in found)
+    raise DeviceError(
+        f"no device can run a kernel and give the right values:\n{faults}"
+        f"XLK_DEVICE can name one in spite of that.\n{driver.INSTALL_HINT}"
+    )
+
+
 def chosen_device() -> Device | None:
     """The default device, if it has been settled."""
     return _current.get() or _default
@@ -134,7 +167,8 @@ def get_device(spec: DeviceLike = None) -> Device:
     if spec is None:
         device = _current.get() or _default
         if device is None:
-            device = _default = _first_working(os.environ.get("XLK_DEVICE", ""))
+            named = os.environ.get("XLK_DEVICE", "").strip()
+            device = _default = _first_working(named) if named else _best()
         return device
     if isinstance(spec, Device):
         return spec

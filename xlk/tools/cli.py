@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import ast
 import re
-import subprocess
 import sys
 import time
 from collections.abc import Sequence
@@ -13,65 +12,10 @@ from functools import partial
 from typing import Any
 
 import xlk
-from xlk.runtime import driver, selection, tuning
+from xlk.runtime import tuning
 from xlk.runtime.build import disk_cache
-from xlk.runtime.pocl import traits
+from xlk.tools.info import info
 from xlk.tools.tuner.session import Tuner
-
-_TRIAL = """
-import contextlib, xlk
-with contextlib.suppress(xlk.Error, ValueError):
-    for device in xlk.devices():
-        xlk.runtime.selection.fault(device)
-"""
-
-
-def info() -> int:
-    """Lists the devices and runs a kernel on each. Fails if there is no default device."""
-    print(f"xlk {xlk.__version__}, pyopencl {driver.opencl().VERSION_TEXT}")
-    if crash := _crash():
-        print(f"\n{crash}")
-        return 1
-    try:
-        default, problem = xlk.get_device(), ""
-    except xlk.DeviceError as error:
-        default, problem = None, str(error)
-    for index, device in enumerate(xlk.devices()):
-        hardware, target = device._cl_device, device._target
-        print(f"\n{index}: {device.name} ({device.kind}){'  [default]' * (device is default)}")
-        print(f"   {device.platform}, driver {hardware.driver_version}")
-        print(
-            f"   {target.compute_units} compute units, {hardware.global_mem_size / 2**30:.1f} GiB, "
-            f"{'with' if target.fp64 else 'no'} float64, {target.schedule} schedules"
-        )
-        if fault := selection.fault(device):
-            print(f"   test kernel: FAILED: {fault}\n   To mend it: {_remedy(device)}")
-        else:
-            print("   test kernel: ok")
-    print(f"\n{problem}" if problem else f"\ndisk cache: {disk_cache.folder() or 'off'}")
-    return 1 if problem else 0
-
-
-def _crash() -> str | None:
-    """Tries the drivers in another process first, because a broken one may kill its caller."""
-    trial = subprocess.run(
-        [sys.executable, "-c", _TRIAL], capture_output=True, text=True, errors="replace"
-    )
-    if trial.returncode == 0 or "Traceback" in trial.stderr:
-        return None
-    return (
-        f"A driver crashed in a test kernel (status {trial.returncode}):\n{trial.stderr}\n"
-        f"If that was PoCL, its cache may be damaged: delete {traits.folder()}\n"
-        "Otherwise update the driver, or remove it."
-    )
-
-
-def _remedy(device: xlk.Device) -> str:
-    if traits.is_pocl(device._cl_device) and not traits.is_wheel(device._cl_device):
-        return "see the message above, or reinstall PoCL"
-    if device.kind == "cpu" and sys.platform == "linux":
-        return "install the distribution's PoCL (on Debian: sudo apt-get install pocl-opencl-icd)"
-    return "update this device's driver from its vendor, or choose another with XLK_DEVICE"
 
 
 def cache(*, clears: bool) -> int:
@@ -213,7 +157,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"xlk {xlk.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     _describe_run(commands.add_parser("run", help="take a camera or a video through an effect"))
-    commands.add_parser("info", help="list the devices and run a kernel on each")
+    listing = commands.add_parser("info", help="list the devices and run a kernel on each")
+    listing.add_argument("--measure", action="store_true", help="probe them, and choose, afresh")
     checking = commands.add_parser("check", help="compare the device's results with NumPy's")
     checking.add_argument("families", nargs="*", metavar="FAMILY", help="only these of the report")
     kept = commands.add_parser("cache", help="print the disk cache's place and size")
@@ -245,7 +190,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if chosen.command == "check":
             return check(chosen.families)
         if chosen.command == "info":
-            return info()
+            return info(measures=chosen.measure)
         return (tune if chosen.command == "tune" else bench)(chosen.file, dict(chosen.shape))
     except (xlk.Error, OSError, MemoryError, ModuleNotFoundError) as error:
         print(f"xlk: {error}", file=sys.stderr)

@@ -155,3 +155,9 @@ def test_a_frozen_app(tmp_path):
     run_python("-m", "PyInstaller", *places, f"--paths={ROOT}", script)
     output = subprocess.check_output([tmp_path / "dist/app/app", tmp_path / "model"], text=True)
     assert output == "[1.0, 3.0]\n"
+
+    # With two devices it starts itself again for the probe, and the app's own code runs once.
+    two = {"POCL_DEVICES": "pthread pthread", "XLK_DEVICE": "", "XLK_CACHE_DIR": str(tmp_path)}
+    command = [tmp_path / "dist/app/app", tmp_path / "model"]
+    assert subprocess.check_output(command, text=True, env=os.environ | two) == output
+    assert list(tmp_path.glob("kernels-*/devices-*"))

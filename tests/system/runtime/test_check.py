@@ -49,8 +49,8 @@ def test_broken_kernels_are_named_and_the_other_checks_still_run(tmp_path):
 
 def test_a_process_that_hangs_is_stopped(monkeypatch):
     monkeypatch.setattr(report, "_PATIENCE_SECONDS", 0.01)
-    assert report._faults(report._run("maps")) == [
-        "at its start: the family was stopped after 0.01 s"
+    assert report._outcome("maps", 0).faults == [
+        ("at its start", "the process was stopped after 0.01 s")
     ]
 
 

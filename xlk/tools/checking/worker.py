@@ -6,28 +6,18 @@ then how it went, so that the last line of a process that dies says where it was
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 
 import xlk
+from xlk.runtime.process.isolated import say
 from xlk.tools.samples import calls_for
 
-MARK = "xlk check: "  # a driver may print lines too
 CHECKS = calls_for("check").values()
 FAMILIES = list(dict.fromkeys(call.family for call in CHECKS))
 
 
-def _say(**facts: str | None) -> None:
-    print(f"\n{MARK}{json.dumps(facts)}", flush=True)
-
-
-def describe() -> None:
-    try:
-        device = xlk.get_device()
-    except (xlk.Error, ValueError) as error:
-        _say(fault=str(error))
-        return
+def description(device: xlk.Device) -> str:
     hardware, target = device._cl_device, device._target
     lines = [
         f"device  {device.name} ({device.kind}), {hardware.version.strip()}",
@@ -36,18 +26,28 @@ def describe() -> None:
         f"vectors of {target.vector_width}, groups of {target.max_group}, "
         f"{len(target.choices.picks)} tuned choices",
     ]
-    cores = min(target.compute_units, os.cpu_count() or 1)  # rusticl reports more than there are
-    _say(device="\n".join(lines), cores=str(cores) if target.is_cpu else None)
+    return "\n".join(lines)
+
+
+def describe() -> None:
+    try:
+        device = xlk.get_device()
+    except (xlk.Error, ValueError) as error:
+        say(fault=str(error))
+        return
+    # rusticl reports more cores than there are.
+    cores = min(device._target.compute_units, os.cpu_count() or 1) if device.kind == "cpu" else 1
+    say(device=description(device), cores=cores, index=xlk.devices().index(device))
 
 
 def check(family: str) -> None:
     for call in (x for x in CHECKS if x.family == family):
-        _say(name=call.name)
+        say(name=call.name)
         try:
             fault = call.fault(call())
         except Exception as error:
             fault = f"{type(error).__name__}: {error}"
-        _say(name=call.name, fault=fault)
+        say(name=call.name, fault=fault)
 
 
 if __name__ == "__main__":
