@@ -98,7 +98,7 @@ def _probe(device: Device) -> None:
         raise DeviceError(f"a test kernel gave the wrong values {result.tolist()}")
 
 
-def _matching(spec: str | int) -> list[Device]:
+def matching(spec: str | int) -> list[Device]:
     found = devices()
     text = str(spec).strip().lower()
     if match := re.fullmatch(r"(?:(gpu|cpu|accelerator):)?(\d+)", text):
@@ -112,7 +112,7 @@ def _matching(spec: str | int) -> list[Device]:
 
 
 def _first_working(spec: str | int) -> Device:
-    candidates = _matching(spec)
+    candidates = matching(spec)
     for device in candidates:
         if fault(device) is None:
             return device

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import xlk
@@ -79,6 +80,13 @@ def check(families: Sequence[str]) -> int:
     from xlk.tools.checking.report import report
 
     return report(families)
+
+
+def bug_report(chosen: argparse.Namespace) -> int:
+    """Checks and times every device, and writes a file to attach to a bug report."""
+    from xlk.tools.reporting.report import write
+
+    return write(chosen.output, chosen.models, dict(chosen.shape), chosen.device)
 
 
 def run(chosen: argparse.Namespace) -> int:
@@ -167,7 +175,13 @@ def _parser() -> argparse.ArgumentParser:
     timing.add_argument("file", help="the model")
     search = commands.add_parser("tune", help="find the device's fastest schedules, and keep them")
     search.add_argument("file", nargs="?", help="a model; without one, common calls are tuned")
-    for command in (timing, search):
+    whole = commands.add_parser("report", help="check and time every device, for a bug report")
+    whole.add_argument("models", nargs="*", metavar="MODEL", help="to time beside the samples")
+    whole.add_argument("--device", metavar="SPEC", help="only those that match, such as gpu")
+    whole.add_argument(
+        "-o", "--output", type=Path, default="xlk-report.txt", metavar="FILE", help="(%(default)s)"
+    )
+    for command in (timing, search, whole):
         command.add_argument(
             "--shape",
             type=_named_shape,
@@ -189,6 +203,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return cache(clears=chosen.clear)
         if chosen.command == "check":
             return check(chosen.families)
+        if chosen.command == "report":
+            return bug_report(chosen)
         if chosen.command == "info":
             return info(measures=chosen.measure)
         return (tune if chosen.command == "tune" else bench)(chosen.file, dict(chosen.shape))

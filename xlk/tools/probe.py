@@ -9,7 +9,6 @@ from __future__ import annotations
 import faulthandler
 import os
 import signal
-import time
 from collections.abc import Callable
 
 import numpy as np
@@ -21,22 +20,19 @@ from xlk.models import passes
 from xlk.models.model import Model
 from xlk.runtime import measuring, selection
 from xlk.runtime.process.isolated import say
+from xlk.tools.timing import repeated
 from xlk.tools.workloads import networks, pictures
 
 HEIGHT, WIDTH = 720, 1280
 _TIMED_SECONDS = 0.3  # long enough for a GPU to raise its clock
 _GATE_SIZE, _GATE_SECONDS = 2**17, 0.04
-_MASK_TOLERANCE = 1e-4
+_MASK_TOLERANCE, _LEVELS = 1e-4, 3  # the picture is rounded on the way
 
 
 def _best_seconds(work: Callable[[], object], duration: float) -> float:
     """Other programs can only make a run longer. The first one, which compiles, is not timed."""
     work()
-    times, deadline = list[float](), time.perf_counter() + duration
-    while (start := time.perf_counter()) < deadline or len(times) < 3:
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return min(repeated(work, duration))
 
 
 def _verdict() -> dict[str, object]:
@@ -65,7 +61,7 @@ def _verdict() -> dict[str, object]:
     picture = pictures.blended(frame, pictures.blurred(frame, 1.0, 5), mask)
     for name, found, expected, allowed in (
         ("a network's output", step(frame)[1].numpy(), mask, _MASK_TOLERANCE),
-        ("a filtered picture", result, picture, pictures.LEVELS),
+        ("a filtered picture", result, picture, _LEVELS),
     ):
         if not (worst := np.abs(found - expected).max()) <= allowed:
             return {"wrong": f"wrong values: {name} is off by {worst:.3g}"}

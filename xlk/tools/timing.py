@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,10 +42,10 @@ def report(file: str, shapes: Mapping[str, Shape]) -> Iterator[str]:
 
     inputs = made_up_inputs(model.inputs, shapes)
     yield f"\ntimed with {', '.join(f'{name!r} {x.shape}' for name, x in inputs.items())}"
-    yield f"first result: {loading + _timed_run(model, inputs):.2f} s, with loading and compiling"
-    runs, deadline = list[float](), time.perf_counter() + _SECONDS
-    while len(runs) < _FEWEST_RUNS or time.perf_counter() < deadline:
-        runs.append(_timed_run(model, inputs))
+    start = time.perf_counter() - loading
+    _outputs(model, inputs)
+    yield f"first result: {time.perf_counter() - start:.2f} s, with loading and compiling"
+    runs = repeated(lambda: _outputs(model, inputs))
     yield (
         f"each run: {statistics.median(runs) * 1e3:.3f} ms (median of {len(runs)}), "
         f"{min(runs) * 1e3:.3f} ms (best), from NumPy inputs to NumPy outputs"
@@ -88,11 +88,29 @@ def _only_shape(port: Port) -> Shape:
     return tuple(1 if extent is None else extent for extent in port.shape)
 
 
-def _timed_run(model: Model, inputs: Mapping[str, HostArray]) -> float:
-    start = time.perf_counter()
-    for output in model.run(inputs).values():
-        output.numpy()
-    return time.perf_counter() - start
+def _outputs(model: Model, inputs: Mapping[str, HostArray]) -> list[HostArray]:
+    return [output.numpy() for output in model.run(inputs).values()]
+
+
+def repeated(work: Callable[[], object], seconds: float | None = None) -> list[float]:
+    """The time of each run, for so long and at least a few times."""
+    runs, deadline = list[float](), time.perf_counter() + (_SECONDS if seconds is None else seconds)
+    while (start := time.perf_counter()) < deadline or len(runs) < _FEWEST_RUNS:
+        work()
+        runs.append(time.perf_counter() - start)
+    return runs
+
+
+def movement(found: HostArray, expected: HostArray) -> float:
+    """The largest difference, as a share of the largest finite value that is expected. It is
+    infinite for another shape, and for a NaN that only one of them has."""
+    if found.shape != expected.shape:
+        return np.inf
+    found, expected = found.astype(np.float64), expected.astype(np.float64)
+    differs = (found != expected) & ~(np.isnan(found) & np.isnan(expected))
+    worst = np.abs(found[differs] - expected[differs]).max(initial=0)
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return float(worst / (largest or 1)) if np.isfinite(worst) else np.inf
 
 
 @dataclass

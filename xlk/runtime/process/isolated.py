@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from xlk.runtime.pocl import traits, workers
 
 QUOTED_LINES = 12  # of a driver's message
+STOPPED = "the process was stopped"
 _MARK = "xlk says: "  # a driver may print lines too
 _DYING_SECONDS = 2  # a process that is stuck inside a GPU's driver may never end
 
@@ -76,7 +77,7 @@ def run(
             output, errors = _stop(process)
     lines = output.decode(errors="replace").split("\n")[:-1]  # the last may be cut short
     messages = [json.loads(line.removeprefix(_MARK)) for line in lines if line.startswith(_MARK)]
-    death = f"the process was stopped after {patience} s" if status is None else _death(status)
+    death = f"{STOPPED} after {patience} s" if status is None else _death(status)
     last_words = errors.decode(errors="replace").strip().splitlines()[-QUOTED_LINES:]
     death = death and "\n".join([death, *last_words])
     return Run(messages, status, death, time.monotonic() - start)

@@ -29,15 +29,18 @@ def description(device: xlk.Device) -> str:
     return "\n".join(lines)
 
 
+def cores(device: xlk.Device) -> int:
+    """Of the host's, that it uses. rusticl reports more than there are."""
+    return min(device._target.compute_units, os.cpu_count() or 1) if device.kind == "cpu" else 1
+
+
 def describe() -> None:
     try:
         device = xlk.get_device()
     except (xlk.Error, ValueError) as error:
         say(fault=str(error))
         return
-    # rusticl reports more cores than there are.
-    cores = min(device._target.compute_units, os.cpu_count() or 1) if device.kind == "cpu" else 1
-    say(device=description(device), cores=cores, index=xlk.devices().index(device))
+    say(device=description(device), cores=cores(device), index=xlk.devices().index(device))
 
 
 def check(family: str) -> None:

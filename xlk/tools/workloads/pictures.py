@@ -6,8 +6,6 @@ import numpy as np
 
 from xlk.calls.transfers import HostArray
 
-LEVELS = 3  # of 255, by which a right picture may differ after several roundings
-
 
 def noise(height: int, width: int) -> HostArray:
     """RGB noise on coloured squares, so that a shrunken copy still has contrast."""
