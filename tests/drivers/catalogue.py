@@ -15,8 +15,10 @@ from xlk import nn
 from xlk.calls import dispatch
 from xlk.compiler.plans.drawing.planner import plan_text
 from xlk.compiler.plans.gemm import bytes as byte_product
+from xlk.compiler.plans.geometry.depth import plan_fold
 from xlk.compiler.plans.maps.indexing import plan_fold_at
 from xlk.compiler.plans.plan import Signature
+from xlk.compiler.plans.window import Axis
 from xlk.runtime import op_cache
 from xlk.tools.samples import calls_for
 
@@ -44,6 +46,11 @@ def folded():
     return dispatch.apply("scatter", plan_fold_at, operands, ("add",), data(9, 3))
 
 
+def overlapped():
+    axis = Axis(size=9, outputs=4, kernel=3, stride=2, dilation=2, before=1)
+    return dispatch.apply("fold", plan_fold, (data(2, 4, 3, 3, 9),), (axis,))
+
+
 def letters():
     """A made-up atlas, so that the checks need no Pillow."""
     glyphs = xlk.asarray([[0, -1, 2, 3, 4, 0], [0, 33, 8, 4, 4, 5]], xlk.int32)
@@ -69,6 +76,7 @@ CALLS = calls_for("tiny") | {
     "matmul/bytes": product_of_bytes,
     "argsort/merged": merged_runs,
     "fold_at": folded,
+    "fold": overlapped,
     "image.draw_text/atlas": letters,
 }
 CALLS |= {

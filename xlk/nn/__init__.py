@@ -9,8 +9,10 @@ from xlk.nn import (
     norms,
     pooling,
     qlinear,
+    regions,
     sampling,
     transposed,
+    volumes,
 )
 from xlk.nn.activations import *
 from xlk.nn.attention import *
@@ -20,8 +22,10 @@ from xlk.nn.layers import *
 from xlk.nn.norms import *
 from xlk.nn.pooling import *
 from xlk.nn.qlinear import *
+from xlk.nn.regions import *
 from xlk.nn.sampling import *
 from xlk.nn.transposed import *
+from xlk.nn.volumes import *
 
 __all__: list[str] = []
 __all__ += activations.__all__
@@ -32,5 +36,7 @@ __all__ += layers.__all__
 __all__ += norms.__all__
 __all__ += pooling.__all__
 __all__ += qlinear.__all__
+__all__ += regions.__all__
 __all__ += sampling.__all__
 __all__ += transposed.__all__
+__all__ += volumes.__all__
