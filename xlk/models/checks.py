@@ -10,6 +10,11 @@ from xlk.errors import ModelError
 from xlk.models.graph import BRANCHES, Graph, Node, branches, describe, with_branches
 from xlk.models.ops import OPS
 
+_FOR_ONE_CPU = (
+    "ONNX Runtime has laid these weights out for one kind of CPU. Load the original model, or one "
+    "saved with graph_optimization_level = ORT_ENABLE_EXTENDED"
+)
+
 
 def check_ops(graph: Graph) -> None:
     """Refuses all that the op table lacks in one error, with a node of each kind."""
@@ -19,6 +24,8 @@ def check_ops(graph: Graph) -> None:
             faults.setdefault(fault, node)
     if faults:
         lines = [f"  {fault}, in the {describe(faults[fault])}" for fault in sorted(faults)]
+        if any(fault.startswith("com.microsoft.nchwc.") for fault in faults):
+            lines.append(_FOR_ONE_CPU)
         raise ModelError("\n".join(["the model uses what xlk does not support:", *lines]))
 
 

@@ -22,6 +22,7 @@ from xlk.models.graph import Graph, Items, Node, branches, describe, with_branch
 from xlk.models.ops import OPS
 from xlk.models.ops.layout import pointwise
 from xlk.models.ops.table import running_node
+from xlk.models.turns import Replays
 from xlk.runtime.device import Device
 from xlk.tensor import Tensor
 
@@ -43,6 +44,7 @@ class PlacedGraph:
     def __init__(self, graph: Graph, device: Device) -> None:
         self.device = device
         self._constants: dict[int, Constant] = {}  # branches may share an array
+        self._loops: dict[int, Replays] = {}
         self._graph = self._placed(graph)
         self.head, self.tail = stages.split(self._graph)
 
@@ -110,21 +112,29 @@ class PlacedGraph:
     def _loop(
         self, node: Node, operands: list[Any], needed: list[int], unrolled: Iterator[int] | None
     ) -> list[Any]:
-        body, wanted = node.attributes["body"], wanted_of_body(node, needed) if unrolled else []
-
-        def turn(inputs: list[Any]) -> list[Any]:
-            if (
-                unrolled
-                and max(itertools.islice(unrolled, len(body.nodes) + 1)) > _MAX_UNROLLED_NODES
-            ):
-                raise _TooLong
-            return self._evaluate(body, inputs, wanted, unrolled)
-
+        body = node.attributes["body"]
+        if unrolled is None:
+            turn = self._replays(node).turns(
+                lambda inputs: self._evaluate(body, inputs),
+                lambda inputs, wanted: self._evaluate(body, inputs, wanted, itertools.count()),
+            )
+        else:
+            turn = functools.partial(self._unroll, body, wanted_of_body(node, needed), unrolled)
         with blaming(node):
             results = OPS["Loop"].function(
                 *operands, **node.attributes, turn=turn, device=self.device
             )
         return [self._placed_value(x) for x in results]
+
+    def _unroll(
+        self, body: Graph, wanted: list[int], unrolled: Iterator[int], inputs: list[Any]
+    ) -> list[Any]:
+        if max(itertools.islice(unrolled, len(body.nodes) + 1)) > _MAX_UNROLLED_NODES:
+            raise _TooLong
+        return self._evaluate(body, inputs, wanted, unrolled)
+
+    def _replays(self, loop: Node) -> Replays:
+        return self._loops.get(id(loop)) or self._loops.setdefault(id(loop), Replays(loop))
 
     def _placed_value(self, x: Any) -> Any:
         if isinstance(x, Items):

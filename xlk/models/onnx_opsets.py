@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,17 @@ import numpy as np
 from xlk.calls.transfers import HostArray
 from xlk.errors import ModelError
 from xlk.models.graph import Node, describe
+from xlk.models.onnx_building import Nodes, spelt_out
+from xlk.models.onnx_fused import FUSED
 
-OLDEST_OPSET = 7
+OLDEST_OPSET = 6
 NEWEST_OPSET = 29
-# The ops that become others here, and so are not in the op table.
-REPLACED_OPS = ("Scan", "Scatter", "SequenceMap", "Upsample", "com.microsoft.FusedConv")
 
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod SumSquare".split()
 # The opset in which attributes became operands, and those attributes in the operands' order.
 _NOW_OPERANDS = {
     "Clip": (11, ("min", "max")),
+    "DFT": (20, ("axis",)),
     "Dropout": (12, ("ratio",)),
     "Pad": (11, ("pads", "value")),
     "ReduceSum": (13, ("axes",)),
@@ -29,25 +31,90 @@ _NOW_OPERANDS = {
     "Squeeze": (13, ("axes",)),
     "TopK": (10, ("k",)),
     "Unsqueeze": (13, ("axes",)),
-    "Upsample": (9, ("scales",)),
     **{f"Reduce{name}": (18, ("axes",)) for name in _REDUCTIONS},
 }
-# The attributes that FusedConv's `activation_params` are.
-_FUSED_PARAMETERS = {
-    "Relu": (), "Sigmoid": (), "Tanh": (), "LeakyRelu": ("alpha",), "Clip": ("min", "max"),
-    "HardSigmoid": ("alpha", "beta"),
-}  # fmt: skip
+_BROADCASTING = "Add And Div Equal Greater Less Mul Or Pow Sub Xor".split()
+# Attributes that later opsets dropped, and that change no result.
+_DROPPED = {
+    "BatchNormalization": ("consumed_inputs", "is_test", "spatial"),
+    "Dropout": ("is_test",),
+    "Gemm": ("broadcast",),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), ("output_sequence",)),
+}
 
 
 def upgraded(node: Node, opset: int, constants: dict[str, HostArray]) -> list[Node]:
-    """Adds the constants that the new nodes read to `constants`."""
-    if node.op == "com.microsoft.FusedConv":
-        return [new for old in _unfused(node) for new in upgraded(old, OLDEST_OPSET, constants)]
+    """Adds the constants that the new nodes read to `constants`. Old converters stamped a later
+    opset on earlier forms, so those that an attribute gives away are taken in any."""
+    if rewrite := _SPELT_OUT.get(node.op):
+        return spelt_out(node, rewrite, constants)
+    if node.op in _BROADCASTING and node.attributes.keys() & {"broadcast", "axis"}:
+        return spelt_out(node, partial(_broadcasting, node.op), constants)
+    if node.op == "PRelu" and opset < 7:
+        return spelt_out(node, partial(_broadcasting, node.op, broadcast=1, axis=1), constants)
+    if dropped := _DROPPED.get(node.op):
+        attributes = {name: x for name, x in node.attributes.items() if name not in dropped}
+        node = replace(node, attributes=attributes)
+    if node.op == "Upsample" and not node.inputs[1:]:
+        node = _with_operands(_with_scales(node), ("scales",), constants)
+    if node.op == "DFT" and opset < 20:
+        node = replace(
+            node, inputs=(*node.inputs, "")[:2], attributes={"axis": 1, **node.attributes}
+        )
     if node.op in _NOW_OPERANDS and opset < _NOW_OPERANDS[node.op][0]:
         node = _with_operands(node, _NOW_OPERANDS[node.op][1], constants)
     if node.op in _REWRITES and opset < _REWRITES[node.op][0]:
         node = _REWRITES[node.op][1](node)
     return [node]
+
+
+def _broadcasting(
+    op: str, new: Nodes, a: str, b: str, /, *, broadcast: int = 0, axis: int | None = None
+) -> str:
+    return new.add(op, a, new.AlignedAt(b, a, axis=axis) if broadcast and axis is not None else b)
+
+
+def _with_scales(node: Node) -> Node:
+    """The first Upsample had one for the height and one for the width."""
+    attributes = dict(node.attributes)
+    pair = [attributes.pop(f"{name}_scale", None) for name in ("height", "width")]
+    return (
+        node if None in pair else replace(node, attributes={"scales": (1, 1, *pair), **attributes})
+    )
+
+
+def _image_scaler(new: Nodes, x: str, /, *, scale: float = 1.0, bias: Any = ()) -> str:
+    offsets = np.array(bias or [0], np.float32, ndmin=1)
+    return new.ScaleChannels(x, np.full_like(offsets, scale), offsets)
+
+
+def _crop(new: Nodes, x: str, /, *, border: Any, scale: Any = ()) -> str:
+    """`scale` is the result's height and width, in place of the borders at the far sides."""
+    left, top, right, bottom = border
+    ends = np.add((top, left), scale) if scale else [-n or 2**62 for n in (bottom, right)]
+    return new.Slice(x, *(np.array(each, np.int64) for each in ((top, left), ends, (2, 3))))
+
+
+def _constant_fill(
+    new: Nodes, x: str = "", /, *, dtype: Any = None, extra_shape: Any = (),
+    input_as_shape: int = 0, shape: Any = (), value: float = 0.0,
+) -> str:  # fmt: skip
+    first = np.array(shape, np.int64) if not x else x if input_as_shape else new.Shape(x)
+    extents = new.Concat(first, np.array(extra_shape, np.int64), axis=0)
+    fill = np.array([value], np.float32 if dtype is None else dtype)
+    return new.ConstantOfShape(extents, value=fill)
+
+
+_SPELT_OUT: dict[str, Callable[..., Any]] = {
+    "ConstantFill": _constant_fill,
+    "Crop": _crop,
+    "DynamicSlice": lambda new, /, *operands: new.Slice(*operands),
+    "ImageScaler": _image_scaler,
+    "Scale": lambda new, x, /, *, scale=1.0: new.Affine(x, alpha=scale),
+    **FUSED,
+}
+# The ops that a reader turns into others, and so are not in the op table.
+REPLACED_OPS = ("Scan", "Scatter", "SequenceMap", "Upsample", *_SPELT_OUT)
 
 
 def _with_operands(node: Node, names: tuple[str, ...], constants: dict[str, HostArray]) -> Node:
@@ -62,22 +129,6 @@ def _with_operands(node: Node, names: tuple[str, ...], constants: dict[str, Host
             except (ValueError, TypeError, OverflowError):
                 raise ModelError(f"{describe(node)}: its {name} is {value!r}") from None
     return replace(node, inputs=tuple(inputs), attributes=attributes)
-
-
-def _unfused(node: Node) -> list[Node]:
-    """FusedConv is a convolution, plus an optional fourth operand, and then an activation."""
-    attributes = dict(node.attributes)
-    activation = attributes.pop("activation", "Identity")
-    numbers = attributes.pop("activation_params", ())
-    names = _FUSED_PARAMETERS.get(activation, ())
-    if activation not in (*_FUSED_PARAMETERS, "Identity") or np.shape(numbers) != (len(names),):
-        raise ModelError(f"{describe(node)}: the activation {activation}{numbers} is not supported")
-    last = f"convolution of {node.outputs}"
-    nodes = [Node("Conv", node.inputs[:3], (last,), attributes, node.name)]
-    if node.inputs[3:]:
-        nodes.append(Node("Add", (last, *node.inputs[3:]), (f"sum of {node.outputs}",)))
-    parameters = dict(zip(names, numbers, strict=True))
-    return [*nodes, Node(activation, nodes[-1].outputs, node.outputs, parameters, node.name)]
 
 
 def _changed(node: Node, op: str | None = None, **attributes: Any) -> Node:
@@ -97,6 +148,11 @@ def _resize(node: Node) -> Node:
     return _changed(node, "Resize", mode=mode, **rules)
 
 
+def _roi_align(node: Node) -> Node:
+    rule = {"coordinate_transformation_mode": "output_half_pixel"}
+    return replace(node, attributes={**rule, **node.attributes})
+
+
 def _grid_sample(node: Node) -> Node:
     return _changed(node, mode=str(node.attributes.get("mode", "linear")).removeprefix("bi"))
 
@@ -104,9 +160,11 @@ def _grid_sample(node: Node) -> Node:
 # The opset from which a node needs no rewriting, and the rewrite.
 _REWRITES: dict[str, tuple[int, Callable[[Node], Node]]] = {
     "GridSample": (20, _grid_sample),
+    "HammingWindow": (29, lambda node: _changed(node, alpha=25 / 46, beta=21 / 46)),
     "Hardmax": (13, _flattening),
     "LogSoftmax": (13, _flattening),
     "Resize": (11, _resize),
+    "RoiAlign": (16, _roi_align),
     "Scatter": (NEWEST_OPSET, lambda node: _changed(node, "ScatterElements")),
     "Softmax": (13, _flattening),
     "Upsample": (NEWEST_OPSET, _resize),

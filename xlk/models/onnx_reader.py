@@ -23,7 +23,7 @@ from xlk.models.ops import OPS
 
 _STANDARD = ("", "ai.onnx")
 # The attributes that hold the number of a dtype.
-_DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "precision", "softmax_precision")
+_DTYPE_ATTRIBUTES = "to dtype output_datatype output_dtype precision softmax_precision".split()
 # What only the passes may give a node.
 _PRIVATE_ATTRIBUTES = ("activation", "flattens")
 _MOST_OPERANDS = {"Conv": 3, "MatMul": 2}
@@ -138,7 +138,11 @@ class _Reader:
         except (ValueError, TypeError) as error:
             raise ModelError(f"{describe(node)}: {error}") from None
         is_standard = proto.domain in _STANDARD and node.op in OPS
-        private = is_standard and attributes.keys() & _PRIVATE_ATTRIBUTES
+        private = (
+            is_standard
+            and node.op != "CausalConvWithState"
+            and attributes.keys() & _PRIVATE_ATTRIBUTES
+        )
         if private or len(inputs) > _MOST_OPERANDS.get(node.op, len(inputs)):
             raise ModelError(f"{describe(node)}: it has operands or attributes that ONNX does not")
         return replace(node, attributes=attributes)

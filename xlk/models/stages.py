@@ -21,8 +21,8 @@ def waits(node: Node) -> bool:
     return OPS[node.op].waits
 
 
-def _has_loop(node: Node) -> bool:
-    return node.op == "Loop" or any(_has_loop(x) for graph in branches(node) for x in graph.nodes)
+def has_loop(node: Node) -> bool:
+    return node.op == "Loop" or any(has_loop(x) for graph in branches(node) for x in graph.nodes)
 
 
 def _is_setting(port: Port) -> bool:
@@ -33,7 +33,7 @@ def _is_setting(port: Port) -> bool:
 
 def _data_loops(graph: Graph) -> set[int]:
     """The numbers of the nodes with a loop whose course depends on the data."""
-    loops = {number for number, node in enumerate(graph.nodes) if _has_loop(node)}
+    loops = {number for number, node in enumerate(graph.nodes) if has_loop(node)}
     known = {"", *graph.constants, *(x.name for x in graph.inputs if _is_setting(x))}
 
     def follows(node: Node, wanted: list[int]) -> bool:

@@ -89,7 +89,9 @@ def _only_shape(port: Port) -> Shape:
 
 
 def _outputs(model: Model, inputs: Mapping[str, HostArray]) -> list[HostArray]:
-    return [output.numpy() for output in model.run(inputs).values()]
+    """With the items of a sequence in its place."""
+    lists = (x if isinstance(x, list) else [x] for x in model.run(inputs).values())
+    return [output.numpy() for outputs in lists for output in outputs]
 
 
 def repeated(work: Callable[[], object], seconds: float | None = None) -> list[float]:
@@ -134,7 +136,7 @@ class _ProfiledGraph(PlacedGraph):
         with profile() as record:
             results = super()._apply(node, operands, must_fold=must_fold)
         if seconds := sum(launch.seconds for launch in record.launches):
-            shapes = " ".join(str(x.shape) for x in operands[:2] if x is not None)
+            shapes = " ".join(str(x.shape) for x in operands[:2] if hasattr(x, "shape"))
             layer = self.layers.setdefault(id(node), _Layer(f"{describe(node)}, of {shapes}"))
             layer.runs.append(seconds)
         return results

@@ -10,6 +10,7 @@ import xlk
 from tests.model_files.onnx_files import load, proto
 from tests.support import assert_same, counting, sample, strided
 from xlk.calls import transfers
+from xlk.models.evaluation import PlacedGraph
 
 pytestmark = pytest.mark.one_schedule
 
@@ -76,6 +77,13 @@ def test_a_long_loop_is_launched_turn_by_turn_without_a_wait(reads, monkeypatch)
         y = model(x)
     assert not reads
     assert_same(y, expected)
+    with monkeypatch.context() as patch:  # only the first turn goes through the body's nodes
+        seen, apply = [], PlacedGraph._apply
+        patch.setattr(
+            PlacedGraph, "_apply", lambda *a, **k: (seen.append(a[1].op), apply(*a, **k))[1]
+        )
+        assert_same(model(x * 2), averages(FRAMES * 2, ZEROS + 1))
+    assert seen.count("Mul") == 1
     assert_same(xlk.jit(lambda x: model(x * 1.0) * 1.0)(x), expected)
 
 

@@ -20,7 +20,7 @@ def test_a_sample_of_the_node_tests():
     assert not {name: x for name, x in outcomes.items() if x[0] not in ("passed", "refused")}
     shared = [outcomes[name][0] for name, case in cases.items() if node_tests.runtime_passes(case)]
     assert len(shared) >= 40
-    assert shared.count("passed") >= 0.75 * len(shared)
+    assert shared.count("passed") >= 0.9 * len(shared)
 
 
 @pytest.fixture
@@ -70,3 +70,14 @@ def sentences(count, length):
 def test_sentence_embeddings_at_two_sizes(example):
     path = example("hub").fetch("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", None)
     assert_like_runtime(path, sentences(2, 16), sentences(3, 37))
+
+
+def test_what_the_optimiser_for_transformers_saves(example, tmp_path):
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    path = example("hub").fetch("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", None)
+    optimised = optimize_model(str(path), "bert", 12, 384, opt_level=0)
+    fused = {"Attention", "BiasGelu", "EmbedLayerNormalization", "SkipLayerNormalization"}
+    assert fused <= {node.op_type for node in optimised.model.graph.node}
+    optimised.save_model_to_file(saved := str(tmp_path / "fused.onnx"))
+    assert_like_runtime(saved, sentences(2, 16))

@@ -98,3 +98,20 @@ def test_a_pytorch_module_is_exported_for_inference_and_left_as_it_was():
         xlk.load_model(net)
     with pytest.raises(xlk.ModelError, match="PyTorch cannot export this Net"):
         xlk.load_model(net, example=(X.T, W))
+
+
+@pytest.mark.peers
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_scripted_loop_over_frames_keeps_its_list():
+    import torch
+
+    class Average(torch.nn.Module):
+        def forward(self, frames):
+            state, states = torch.zeros_like(frames[0]), []
+            for number in range(frames.size(0)):
+                state = (state + frames[number]) * 0.5
+                states.append(state)
+            return states
+
+    states = xlk.load_model(torch.jit.script(Average()), example=(X,))(frames=X)
+    np.testing.assert_equal([x.numpy() for x in states], [X[0] / 2, (X[0] / 2 + X[1]) / 2])

@@ -17,7 +17,7 @@ from xlk.models.ops.table import op
 from xlk.tensor import Tensor
 
 
-def _by_head(x: Tensor, heads: int | None) -> Tensor:
+def by_head(x: Tensor, heads: int | None) -> Tensor:
     """`[batch, length, heads * size]` as `[batch, heads, length, size]`, unless it is so."""
     if x.ndim == 4:
         return x
@@ -31,7 +31,7 @@ def _new_by_head(shape: Sequence[int], like: Tensor) -> tuple[Tensor, Tensor]:
     batch, heads, length, size = shape
     own = shape if like.ndim == 4 else (batch, length, heads * size)
     result = xlk.empty(own, dtype=like.dtype, device=like.device)
-    return result, _by_head(result, heads)
+    return result, by_head(result, heads)
 
 
 def _allowed(
@@ -100,8 +100,8 @@ def attention(
 ) -> tuple[Tensor | None, ...]:
     """The softmax is at least float32, whatever the `softmax_precision`. The scores are stored
     only if they are capped or wanted."""
-    q = _by_head(query, q_num_heads)
-    k, v = _by_head(key, kv_num_heads), _by_head(value, kv_num_heads)
+    q = by_head(query, q_num_heads)
+    k, v = by_head(key, kv_num_heads), by_head(value, kv_num_heads)
     if q.shape[1] % k.shape[1] or qk_matmul_output_mode not in range(4):
         raise ModelError(
             f"{q.shape[1]} heads of queries with {k.shape[1]} of keys, and the output mode "
@@ -148,7 +148,7 @@ def rotary_embedding(
     num_heads: int | None = None,
     rotary_embedding_dim: int = 0,
 ) -> Tensor:
-    heads = _by_head(x, num_heads)
+    heads = by_head(x, num_heads)
     turned = rotary_embedding_dim or heads.shape[3]
     if positions is not None:
         cos, sin = cos[in_range(positions, len(cos), least=0)], sin[positions]

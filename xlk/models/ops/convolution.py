@@ -13,6 +13,7 @@ from xlk import nn
 from xlk.calls.transfers import HostArray
 from xlk.compiler.plans.window import PaddingLike
 from xlk.models.constants import Constant, as_tensor, upload
+from xlk.models.ops import volumes
 from xlk.models.ops.elementwise import converted
 from xlk.models.ops.shapes import pad, pad_widths
 from xlk.models.ops.table import OPS, ints, op
@@ -52,6 +53,10 @@ def convolution(
     **attributes: Any,
 ) -> Tensor:
     """The passes add the activation, and the margins, which are the operands of a Pad before it."""
+    if x.ndim == 5:
+        x = x if margins is None else pad(x, margins, None, margin_axes)
+        y = volumes.convolve(convolution, x, weight, bias, group, **attributes)
+        return volumes.activated(y, as_function(activation))
     widths = [(0, 0)] * x.ndim if margins is None else pad_widths(margins, margin_axes, x.ndim)
     if margins is not None and (np.any(widths[:2]) or np.min(widths) < 0):
         x, widths = pad(x, margins, None, margin_axes), [(0, 0)] * x.ndim

@@ -52,7 +52,8 @@ def batch_norm(
 
 @op("ScaleChannels", internal=True)
 def scale_channels(x: Tensor, scale: Tensor, offset: Tensor) -> Tensor:
-    by_channel = (with_axes_after(y, x.ndim - 2) for y in (scale, offset))
+    """Before opset 9, a batch norm might have statistics for each pixel too."""
+    by_channel = (with_axes_after(y, x.ndim - 1 - y.ndim) for y in (scale, offset))
     return pointwise(lambda y, a, b: converted(y * a + b, x.dtype), x, *by_channel)
 
 

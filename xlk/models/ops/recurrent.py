@@ -1,5 +1,6 @@
 """LSTM, GRU and RNN. One product takes the input of all steps, and each step is then in the plan:
-a product with the state, and the gates' arithmetic, which fuses."""
+a product with the state, and the gates' arithmetic, which fuses. A causal convolution has a state
+too."""
 
 from __future__ import annotations
 
@@ -15,7 +16,7 @@ from xlk.calls.transfers import HostArray
 from xlk.core import dtypes
 from xlk.errors import ModelError
 from xlk.models.constants import Constant, upload
-from xlk.models.ops.convolution import weight_of
+from xlk.models.ops.convolution import convolution, weight_of
 from xlk.models.ops.elementwise import converted
 from xlk.models.ops.indexing import in_range
 from xlk.models.ops.table import op
@@ -245,3 +246,23 @@ def lstm(
         return [gate(1, cell) * squash(cell), cell]
 
     return net.run(step, [initial_h, initial_c])
+
+
+@op("CausalConvWithState", packs=["weight", "bias"])
+def causal_convolution(
+    x: Tensor,
+    weight: Tensor | Constant,
+    bias: Tensor | Constant | None = None,
+    past: Tensor | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> tuple[Tensor, Tensor]:
+    """A depthwise layer over a stream, and the samples that its next call needs."""
+    activate = {"none": None, "silu": ("Swish", (), ()), "swish": ("Swish", (), ())}[activation]
+    (_, channels, length), kept = x.shape, (weight.shape[2] - 1) * dilation
+    if past is not None and past.shape != (len(x), channels, kept):
+        raise ModelError(f"the state has shape {past.shape}, not {(len(x), channels, kept)}")
+    whole = xlk.pad(x, [(0, 0), (0, 0), (kept, 0)]) if past is None else xlk.concat([past, x], 2)
+    options: Any = {"group": channels, "dilations": (dilation,), "activation": activate}
+    return convolution(whole, weight, bias, **options) if length else x, whole[..., length:]

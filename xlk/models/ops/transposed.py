@@ -8,6 +8,7 @@ from typing import Any
 from xlk.calls.transfers import HostArray
 from xlk.errors import ModelError
 from xlk.models.constants import Constant, as_tensor
+from xlk.models.ops import volumes
 from xlk.models.ops.convolution import Activation, as_function
 from xlk.models.ops.table import op
 from xlk.models.ops.windows import LayerWindow, as_images, from_images, geometry
@@ -50,6 +51,11 @@ def transposed_convolution(
     activation: Activation | None = None,
     **attributes: Any,
 ) -> Tensor:
+    if x.ndim == 5:
+        attributes.update(output_padding=output_padding, output_shape=output_shape)
+        operands = transposed_convolution, _crop, x, weight, bias, group
+        y = volumes.spread(*operands, auto_pad=auto_pad, **attributes)
+        return volumes.activated(y, as_function(activation))
     window = geometry(x.shape, weight.shape[2:], auto_pad=auto_pad, **attributes)
     images, rank = as_images(x), x.ndim - 2
     size, extra = images.shape[1:3], output_padding or (0,) * rank

@@ -7,12 +7,13 @@ An op on quantized tensors stands between DequantizeLinear and QuantizeLinear.
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from xlk.errors import ModelError
 from xlk.models.graph import Graph, Node, Port
-from xlk.models.tflite_reader import arithmetic, layers, mediapipe, shapes
+from xlk.models.tflite_reader import arithmetic, detection, layers, mediapipe, shapes
 from xlk.models.tflite_reader.builder import (
     KEEPS_LEVELS,
     TRANSLATORS,
@@ -36,6 +37,7 @@ def read(data: bytes) -> Graph:
     for operator in file.operators:
         _add_operator(Translation(builder, operator))
     for index, port in ports.items():
+        ports[index] = replace(port, shape=builder.shapes.get(index, port.shape))
         if index not in file.inputs:
             result = builder.name(builder.value(index))
             builder.nodes.append(Node("Identity", (result,), (port.name,), name=port.name))

@@ -57,6 +57,7 @@ class Builder:
         self.nodes: list[Node] = []
         self.constants: dict[str, HostArray] = {}
         self.values: dict[int, Value] = {}
+        self.shapes: dict[int, tuple[int, ...]] = {}  # of results that files declare wrongly
         self.dequantized: dict[int, str] = {}
         taken = set(reserved)
         self.fresh = (name for n in itertools.count() if (name := f"#{n}") not in taken)
