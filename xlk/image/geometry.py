@@ -7,9 +7,10 @@ from typing import Any, get_args
 
 import numpy as np
 
-from xlk.calls.dispatch import apply
+from xlk.calls.dispatch import apply, apply_many
 from xlk.calls.interception import on_host
 from xlk.calls.transfers import Out, TensorLike, host_array
+from xlk.compiler.plans.geometry.letterbox import plan_letterbox
 from xlk.compiler.plans.geometry.pyramid import plan_pyr_down
 from xlk.compiler.plans.geometry.resize import plan_resize_images
 from xlk.compiler.plans.geometry.warp import check_matrix_shape, plan_remap, plan_warp
@@ -21,7 +22,7 @@ from xlk.errors import naming
 from xlk.image.operands import colour, narrowed
 from xlk.tensor import Tensor
 
-__all__ = ["pyr_down", "remap", "resize", "warp_affine", "warp_perspective"]
+__all__ = ["letterbox", "pyr_down", "remap", "resize", "warp_affine", "warp_perspective"]
 
 _MODES, _POINT_MODES = get_args(Interpolation), get_args(PointInterpolation)
 
@@ -32,18 +33,44 @@ def resize(
     height: int,
     width: int,
     interpolation: Interpolation = "linear",
+    antialias: bool = False,
     out: Out = None,
 ) -> Tensor:
     """The image, of any number of channels, or each of a batch `(N, H, W, C)`, scaled to `height`
     by `width`.
 
-    `interpolation` is "nearest", "linear", "cubic", "lanczos4" or "area". Only "area" averages
-    all the pixels that it shrinks, so the others alias below about half size.
+    `interpolation` is "nearest", "linear", "cubic", "lanczos4" or "area". With `antialias` the
+    filter widens to take in all the pixels that it shrinks, as Pillow's and PyTorch's do. Without,
+    all but "area" alias below about half size.
     """
     with naming("resize"):
         size = as_size("height", height, 0), as_size("width", width, 0)
-        choice("interpolation", interpolation, _MODES)
-    return apply("resize", plan_resize_images, (img,), (*size, interpolation), out)
+        how = _filter(interpolation, antialias)
+    return apply("resize", plan_resize_images, (img,), (*size, *how), out)
+
+
+def letterbox(
+    img: TensorLike,
+    *,
+    height: int,
+    width: int,
+    color: TensorLike = 114,
+    interpolation: Interpolation = "linear",
+    antialias: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The image scaled to fit `height` by `width` in its own proportions, and centred between bars
+    of `color`; and the float32 2 x 3 matrix that takes its points there."""
+    with naming("letterbox"):
+        size = as_size("height", height), as_size("width", width)
+        operands, how = (img, *colour(color)), _filter(interpolation, antialias)
+    boxed, matrix = apply_many("letterbox", plan_letterbox, operands, (*size, *how))
+    return boxed, matrix
+
+
+def _filter(interpolation: str, antialias: bool) -> tuple[str, bool]:
+    if choice("interpolation", interpolation, _MODES) == "nearest" and antialias:
+        raise ValueError("'nearest' copies pixels, so it cannot antialias")
+    return interpolation, bool(antialias)
 
 
 def pyr_down(img: TensorLike, *, out: Out = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Fitted transforms, on points with known motions and known outliers."""
+"""Fitted transforms, on points with known motions and known outliers; and smoothing."""
 
 import cv2
 import numpy as np
@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import xlk
 from tests.support import assert_same, counting, device_with, sample, strided
-from xlk.image import estimate_transform, transform_points
+from xlk.image import PointSmoother, estimate_transform, transform_points
 
 MOVES = {
     "translation": [[1, 0, 31.5], [0, 1, -12.25]],
@@ -131,6 +131,45 @@ def test_transform_points():
     assert transform_points([], both[0]).shape == (0, 2)
 
 
+def one_euro(values, times, min_cutoff, beta):
+    """For one coordinate, as its authors define it."""
+    smooth, speed = [values[0]], 0.0
+    for value, step in zip(values[1:], np.diff(times), strict=True):
+        speed += ((value - smooth[-1]) / step - speed) / (1 + 1 / (2 * np.pi * step))
+        lag = 1 / (2 * np.pi * (min_cutoff + beta * abs(speed)))
+        smooth.append(smooth[-1] + (value - smooth[-1]) / (1 + lag / step))
+    return smooth
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, xlk.jit])
+def test_smoothing_at_uneven_times_of_the_clock(wrap, rng):
+    times = 1.8e9 + np.cumsum(rng.uniform(0.01, 0.1, 30))
+    paths = np.cumsum(sample((30, 5, 2)) * 9, axis=0, dtype="f")
+    expected = np.apply_along_axis(one_euro, 0, paths.astype("d"), times, 0.7, 0.02)
+    paths[10, 3, 0], expected[10, 3] = np.nan, np.nan
+    expected[11:, 3] = np.apply_along_axis(one_euro, 0, paths[11:, 3], times[11:], 0.7, 0.02)
+    smoother = PointSmoother(min_cutoff=0.7, beta=0.02)
+    step = wrap(lambda points, time: smoother(points, time))
+    getattr(step, "warmup", lambda *_: None)(paths[9], times[0] - 0.01)  # which leaves no trace
+    for points, time, smooth in zip(paths, times, expected, strict=True):
+        assert_same(result := step(points, time), smooth.astype("f"), atol=1e-4)
+        result[...] = 0  # which is not the smoother's own
+
+
+def test_a_time_that_stands_or_goes_back_and_other_points():
+    smoother, (first, second) = PointSmoother(), map(xlk.asarray, sample((2, 5, 2)))
+    assert_same(smoother(first, 3), first.numpy())
+    smoother.beta = 0.5
+    with counting() as counts:
+        assert_same(smoother(second, 3), first.numpy(), atol=1e-6)
+    assert (counts.launches, counts.compiles) == (1, 0)
+    assert_same(smoother(strided(second.numpy()), 1), second.numpy())
+    with pytest.raises(ValueError, match=r"have shape \(4, 2\), and had \(5, 2\)"):
+        smoother(first[1:], 2)
+    smoother.reset()
+    assert smoother([], 2).shape == (0, 2)
+
+
 POINTS = np.zeros((5, 2), "f")
 
 
@@ -141,6 +180,10 @@ POINTS = np.zeros((5, 2), "f")
         (lambda: estimate_transform(POINTS, POINTS, model="rigid"), "model must be"),
         (lambda: estimate_transform(POINTS, POINTS, threshold=0), "threshold must be above 0"),
         (lambda: estimate_transform(POINTS, POINTS, seed=0.5), "seed must be an int"),
+        (lambda: PointSmoother(min_cutoff=0), "PointSmoother: min_cutoff must be above 0"),
+        (lambda: PointSmoother(beta=-1), "beta must be 0 or more"),
+        (lambda: PointSmoother()(POINTS, None), "time must be a finite number"),
+        (lambda: PointSmoother()(POINTS.T, 0), "must end in 1 to 4 coordinates"),
         (lambda: transform_points(POINTS.T, np.eye(3)), r"points must have shape \(N, 2\)"),
         (lambda: transform_points(POINTS, np.eye(2)), r"\(2, 3\) or \(3, 3\), not \(2, 2\)"),
     ],

@@ -29,6 +29,13 @@ def image(view: View, what: str = "the image") -> View:
     return view if view.ndim == 3 else view[..., None]
 
 
+def plane(mask: View) -> View:
+    """A checked mask, as `(H, W)`."""
+    if mask.ndim != 2 and mask.shape[2:] != (1,):
+        raise ValueError(f"the mask must be (H, W) or (H, W, 1), not {mask.shape}")
+    return mask.permute((0, 1))
+
+
 def check_dtype(view: View, what: str = "the image") -> None:
     if view.dtype not in DTYPES:
         raise TypeError(f"{what} must be uint8, uint16, float16 or float32, not {view.dtype}")
@@ -39,7 +46,7 @@ def output_like(plan: Plan, source: View, height: int, width: int) -> View:
     return image(plan.output((height, width, *source.shape[2:]), source.dtype))
 
 
-def border_values(values: Sequence[View], source: View) -> tuple[View, ...]:
+def border_values(values: Sequence[View], source: View, what: str = "value") -> tuple[View, ...]:
     """A constant border's value for each channel: from one scalar or tensor, or a scalar each."""
     channels = source.shape[2]
     if len(values) == 1 and values[0].ndim == 1:
@@ -48,7 +55,7 @@ def border_values(values: Sequence[View], source: View) -> tuple[View, ...]:
     if shapes or len(values) not in (1, channels):
         given = f"an array of shape {shapes[0]}" if shapes else f"{len(values)} numbers"
         raise ValueError(
-            f"value must be one number, or one for each of {channels} channels, not {given}"
+            f"{what} must be one number, or one for each of {channels} channels, not {given}"
         )
     return tuple(values) * (channels // len(values))
 

@@ -189,8 +189,11 @@ def resizing(size: int, wanted: int, kernel: str) -> Array:
     return weights / weights.sum(1, keepdims=True)
 
 
-def _resized(img: Array, height: int, width: int, interpolation: str = "linear") -> Array:
-    down, across = map(resizing, img.shape, (height, width), [interpolation] * 2)
+def _resized(
+    img: Array, height: int, width: int, interpolation: str = "linear", antialias: bool = False
+) -> Array:
+    kernel = "antialiased " * antialias + interpolation
+    down, across = map(resizing, img.shape, (height, width), [kernel] * 2)
     return np.einsum("yi,xj,ij...->yx...", down, across, img, optimize=True)
 
 
@@ -218,6 +221,7 @@ op.sized(lambda n, m: [_resize_at(n, m, "linear"), _resize_at(n, m, "area")])
 op.sized(lambda n, m: _resize_at(n, m, "cubic", 1, f32))
 op.sized(lambda n, m: call(crop(some(n), some(m)), height=112, width=112, interpolation="nearest"))
 op.sized(lambda n, m: call(data(n % 3, 9, some(m), 6), height=n, width=7))
+op.sized(lambda n, m: call(frame(some(n), some(m)), height=m, width=n * 7 % 601, antialias=True))
 op.check("geometry", "halving", pixels(66, 132, 3), height=33, width=66)
 op.check("geometry", "linear", pixels(66, 132, 3), height=66, width=201)
 op.check("geometry", "area", data(66, 132), height=22, width=44, interpolation="area")
@@ -229,6 +233,7 @@ op.tiny("halves/floats", data(4, 38, 3), height=2, width=19)
 op.tiny("linear/sparse", pixels(9, 301, 3), height=2, width=37)
 op.tiny("enlarged", data(3, 19, 3), height=5, width=43)
 op.tiny("skipping", data(3, 90, 4), height=2, width=11)
+op.tiny("antialias", data(19, 57, 3), height=7, width=21, interpolation="cubic", antialias=True)
 op.raced("linear", pixels(19, 37, 3), height=13, width=137)
 for height, width in FRAMES:
     img = pixels(height, width, 3)

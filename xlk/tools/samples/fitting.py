@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+import xlk
 from xlk.tools.samples.operands import Array, Operand, data, given
 from xlk.tools.samples.table import call, row
 
@@ -42,6 +43,16 @@ for model in _MOVES:
 
 op = row("image.transform_points", _moved)
 op.sized(lambda n, m: [call(data(n, 2), data(rows, 3)) for rows in (2, 3)])
+
+
+def _smoothed(first: Any, second: Any, time: float) -> Any:
+    smoother = xlk.image.PointSmoother()
+    smoother(first, 0)
+    return smoother(second, time)
+
+
+op = row("image.PointSmoother", lambda a, b, time: b + (a - b) / (1 + 2 * np.pi * time), _smoothed)
+op.sized(lambda n, m: call(data(n, 2), data(n, 2), m / 100))
 
 
 def _matrices(count: int, size: int) -> Operand:

@@ -10,6 +10,7 @@ from typing import Any
 from xlk.compiler.codegen import expression as ex
 from xlk.compiler.codegen.view import View
 from xlk.compiler.plans.color.pixels import Pixels
+from xlk.compiler.plans.images import plane
 from xlk.compiler.plans.maps.elementwise import emit_constant, emit_copy, warm_constant
 from xlk.compiler.plans.plan import Plan
 from xlk.compiler.plans.reduce.scan import emit_scan
@@ -22,10 +23,7 @@ _BANDS_PER_CORE, _MIN_BAND = 8, 8
 
 
 def plan_components(plan: Plan, connectivity: int, max_count: int) -> None:
-    mask = plan.tensor(0)
-    if mask.ndim != 2 and mask.shape[2:] != (1,):
-        raise ValueError(f"the mask must be (H, W) or (H, W, 1), not {mask.shape}")
-    mask = mask.permute((0, 1))
+    mask = plane(plan.tensor(0))
     labels = plan.output(mask.shape, int32)
     stats, count = plan.output((max_count, 5), int32), plan.output((), int32)
     for result in (stats, count):
@@ -34,9 +32,9 @@ def plan_components(plan: Plan, connectivity: int, max_count: int) -> None:
         _emit(plan, mask, labels, int(connectivity == 8), (stats, count))
 
 
-def emit_hysteresis(plan: Plan, marks: View, edges: View) -> None:
+def emit_hysteresis(plan: Plan, marks: View, edges: View, connectivity: int = 8) -> None:
     """Stores 255 for each component of `marks` that holds a 2, and 0 elsewhere."""
-    _emit(plan, marks, edges, 1, None)
+    _emit(plan, marks, edges, int(connectivity == 8), None)
 
 
 def _emit(plan: Plan, x: View, y: View, reach: int, summary: tuple[View, View] | None) -> None:

@@ -1,4 +1,4 @@
-"""The planners that fit a transform to pairs of points, and that move points."""
+"""The planners that fit a transform to pairs of points, and that move and smooth points."""
 
 from __future__ import annotations
 
@@ -111,4 +111,29 @@ def plan_transform(plan: Plan) -> None:
     rows = (each.channels(matrix[..., row, :]) for row in range(matrix.shape[-2]))
     x, y, *depth = (dot(row[:2], place, row[2]) for row in rows)
     each.store_channels(out, [formula("{0} / {1}", z, *depth) if depth else z for z in (x, y)])
+    each.emit()
+
+
+def plan_smooth(plan: Plan) -> None:
+    """A step of the one-euro filter (Casiez, Roussel and Vogel, 2012). The operands are the points,
+    their last places and speeds, the seconds since then, `min_cutoff` and `beta`."""
+    points, state, *numbers = plan.inputs
+    if not points.ndim or not 1 <= points.shape[-1] <= 4:
+        raise ValueError(f"the points must end in 1 to 4 coordinates, not {points.shape}")
+    out, later = plan.output(points.shape, float32), plan.output(state.shape, float32)
+    each = Pixels(plan, points.shape[:-1])
+    elapsed, min_cutoff, beta = (each.load(x, float32) for x in numbers)
+    places = each.channels(points)
+    spoilt = formula(" + ".join(f"{{{i}}} * 0" for i in range(len(places))), *places)  # NaN or 0
+    turn = formula("{0} * {1}", elapsed, 2 * math.pi)
+    for axis, place in enumerate(places):
+        last, speed = (each.load(state[k, ..., axis]) for k in (0, 1))
+        gap = formula("{0} - {1} + {2}", place, last, spoilt)
+        # The speed has a cutoff of 1 Hz. In this form no time need have passed.
+        speed = formula("({0} + {1} * {2}) / (1 + {3})", speed, gap, 2 * math.pi, turn)
+        pull = formula("{0} * ({1} + {2} * xlk_fabs_float({3}))", turn, min_cutoff, beta, speed)
+        smooth = formula("{0} - ({1} == {1} ? {1} / (1 + {2}) : {3})", place, gap, pull, spoilt)
+        each.store(out[..., axis], smooth)
+        each.store(later[0, ..., axis], smooth)
+        each.store(later[1, ..., axis], formula("{0} == {0} ? {0} : 0", speed))
     each.emit()

@@ -5,6 +5,7 @@
 | Tiles | Images on a CPU, by OpenCV's rules | Each tile works them out |
 | Points | The same on a GPU, and where tiles cannot fuse or have no room | Each pixel does |
 | Tables | Any rule, axes and dtype | The host works them out, and uploads them once |
+| Antialiased | Images, by Pillow's rules | A kernel tabulates them |
 
 The first two take a new size in one launch, with no upload.
 """
@@ -12,6 +13,7 @@ The first two take a new size in one launch, with no upload.
 from __future__ import annotations
 
 from xlk.compiler.codegen.view import View
+from xlk.compiler.plans.geometry.antialias import emit_antialiased
 from xlk.compiler.plans.geometry.axis_rules import FILTERS, AxisRule, Placement
 from xlk.compiler.plans.geometry.resize_images import ImageResize
 from xlk.compiler.plans.geometry.resize_tables import Table, emit_passes, resized, warm_passes
@@ -45,7 +47,9 @@ def opencv_rule(inputs: int, outputs: int, name: str) -> AxisRule:
     return AxisRule(inputs, outputs, FILTERS[name], centres)
 
 
-def plan_resize_images(plan: Plan, height: int, width: int, interpolation: str) -> None:
+def plan_resize_images(
+    plan: Plan, height: int, width: int, interpolation: str, antialias: bool = False
+) -> None:
     """Each image of a batch, and each four of its channels, is resized by itself."""
     given = plan.tensor(0)
     if given.ndim not in (2, 3, 4):
@@ -61,15 +65,20 @@ def plan_resize_images(plan: Plan, height: int, width: int, interpolation: str) 
     for number in range(sources.shape[0] if out.size else 0):
         for first in range(0, sources.shape[3], MAX_CHANNELS):
             part = number, ..., slice(first, first + MAX_CHANNELS)
-            emit_resize(plan, sources[part], results[part], interpolation)
+            emit_resize(plan, sources[part], results[part], interpolation, antialias)
 
 
-def emit_resize(plan: Plan, source: View, result: View, interpolation: str) -> None:
+def emit_resize(
+    plan: Plan, source: View, result: View, interpolation: str, antialias: bool = False
+) -> None:
     (rows, columns, _), (height, width, _) = source.shape, result.shape
     # The kernel of "nearest" gives a copy too, and sliding through that size then compiles nothing.
     keeps_its_kernel = interpolation == "nearest" and not plan.target.general
     if source.shape == result.shape and not keeps_its_kernel and not plan.target.warming:
         emit_copy(plan, source, result)
+        return
+    if antialias and interpolation != "area":
+        emit_antialiased(plan, source, result, interpolation)
         return
     names = [interpolation]
     if interpolation == "area":

@@ -1,0 +1,1 @@
+"""Outlines, holes and distances of masks; templates; and the background of a scene."""
