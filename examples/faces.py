@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from time import monotonic
 
 import numpy as np
 import video
@@ -30,7 +31,10 @@ FEATURES = [
 # The detector answers for 2 boxes at each of 16 x 16 places, and then for 6 at each of 8 x 8.
 ANCHORS = np.float32(
     [
-        [(x + 0.5) * SIDE / places, (y + 0.5) * SIDE / places]
+        [
+            (x + 0.5) * SIDE / places - 0.5,
+            (y + 0.5) * SIDE / places - 0.5,
+        ]  # pixel centres are whole
         for places, boxes in ((16, 2), (8, 6))
         for y, x, _ in np.ndindex(places, places, boxes)
     ]
@@ -44,51 +48,59 @@ class Settings:
 
 
 class Faces:
-    """Call it with each RGB frame, as a Tensor. It paints on that frame, and returns it."""
+    """Call it with each RGB frame, as a Tensor, and its time in seconds if that is not now. It
+    paints on that frame, and returns it."""
 
     def __init__(self, detector, mesh, settings: Settings) -> None:
         self.detector, self.mesh, self.settings = detector, mesh, settings
+        self.steady, self.count = image.PointSmoother(min_cutoff=1.0, beta=0.05), 0
 
-    def __call__(self, frame):
-        numbers, scores, best = self.look(frame)
+    def __call__(self, frame, *, time: float | None = None):
+        numbers, scores, placing, best = self.look(frame)
         least = self.settings.confidence
         if not best.item() > least:  # reading a number costs less than going on
+            self.count = 0
             return frame
-        boxes, matrices, count = self.choose(numbers, scores, scale_of(frame), least)
-        for number in range(count.item()):
+        points, count = self.choose(numbers, scores, placing, least)
+        before, self.count = self.count, count.item()
+        if self.count != before:  # the rows now stand for other faces
+            self.steady.reset()
+        points = self.steady(points, monotonic() if time is None else time)
+        matrices = upright(points)
+        for number in range(self.count):
             self.smooth(frame, matrices[number])
-        return self.label(frame, boxes)
+        return self.label(frame, points)
 
     def warmup(self, frame) -> None:
-        numbers, scores, _ = self.look(frame)
-        boxes, matrices, _ = self.choose(numbers, scores, scale_of(frame), self.settings.confidence)
-        self.smooth.warmup(frame, matrices[0])
-        self.label.warmup(frame, boxes)
+        points, _ = self.choose(*self.look(frame)[:3], self.settings.confidence)
+        points = image.PointSmoother()(points, 0)
+        self.smooth.warmup(frame, upright(points)[0])
+        self.label.warmup(frame, points)
 
     @xlk.jit(pure=True)
     def look(self, frame):
-        """The detector's numbers and score for each anchor, and the best score."""
-        scale = scale_of(frame)
-        height, width = (max(round(extent / scale), 1) for extent in frame.shape[:2])
-        small = image.resize(frame, height=height, width=width)
-        small = xlk.pad(small, ((0, SIDE - height), (0, SIDE - width), (0, 0)))
+        """The detector's numbers and score for each anchor, the matrix that takes the frame to its
+        input, and the best score."""
+        small, placing = image.letterbox(frame, height=SIDE, width=SIDE, color=0)
         numbers, logits = self.detector(small[None] / 127.5 - 1)
         scores = xlk.nn.sigmoid(logits[0, :, 0])
-        return numbers, scores, scores.max()
+        return numbers, scores, placing, scores.max()
 
     @xlk.jit(pure=True)
-    def choose(self, numbers, scores, scale, least):
-        """Each face's box, the matrix that crops it upright, and their number. The rest are NaN."""
-        centres, sizes = (numbers[0, :, :2] + ANCHORS) * scale, numbers[0, :, 2:4] * scale
+    def choose(self, numbers, scores, placing, least):
+        """Four points for each face, from left to right, and the number of faces. They are its box's
+        corners, and the ends of a line across it. The other rows are NaN."""
+        centres, sizes = numbers[0, :, :2] + ANCHORS, numbers[0, :, 2:4]
         boxes = xlk.concat([centres - sizes / 2, centres + sizes / 2], axis=1)
         best = image.nms(boxes, scores, iou_threshold=0.3, score_threshold=least, max_count=MOST)
+        best = best[xlk.argsort(xlk.where(best >= 0, centres[best, 0], xlk.inf))]
 
         # The mesh wants the eyes level, and a quarter of the box's size around it.
         eyes = numbers[0, best, 6:8] - numbers[0, best, 4:6]
         across = eyes / xlk.linalg.norm(eyes, axis=1, keepdims=True) * 0.75 * sizes[best, :1]
-        ends = xlk.stack([centres[best] - across, centres[best] + across], axis=1)
-        matrices = image.estimate_similarity(ends, [[0, CROP / 2], [CROP, CROP / 2]])
-        return xlk.where(best[:, None] >= 0, boxes[best], xlk.nan), matrices, xlk.sum(best >= 0)
+        points = xlk.hstack([boxes[best], centres[best] - across, centres[best] + across])
+        points = xlk.where(best[:, None] >= 0, points, xlk.nan).reshape(MOST, 4, 2)
+        return image.transform_points(points, image.invert_affine(placing)), xlk.sum(best >= 0)
 
     @xlk.jit
     def smooth(self, frame, matrix) -> None:
@@ -103,13 +115,15 @@ class Faces:
         image.over(patch, frame, at=(0, 0), out=frame)  # with a place, it skips what is clear
 
     @xlk.jit(pure=True)
-    def label(self, frame, boxes):
-        image.draw_rectangles(frame, boxes, GREEN, thickness=2)
-        return image.draw_text(frame, LABELS, boxes[:, :2] - [0, 26], GREEN, size=20)
+    def label(self, frame, points):
+        image.draw_rectangles(frame, points[:, :2].reshape(MOST, 4), GREEN, thickness=2)
+        return image.draw_text(frame, LABELS, points[:, 0] - [0, 26], GREEN, size=20)
 
 
-def scale_of(frame) -> float:
-    return max(frame.shape[:2]) / SIDE
+@xlk.jit(pure=True)
+def upright(points):
+    """For each face, the matrix that lays its line across the middle of a crop."""
+    return image.estimate_transform(points[:, 2:], [[0, CROP / 2], [CROP, CROP / 2]])[0]
 
 
 def load(settings: Settings) -> Faces:
@@ -128,11 +142,11 @@ class Step:
     def faces(self) -> Faces:
         return load(Settings())
 
-    def __call__(self, img, **settings):
+    def __call__(self, img, *, time=None, **settings):
         self.faces.settings = Settings(**settings)
-        return self.faces(video.as_bytes(img))
+        return self.faces(video.as_bytes(img), time=time)
 
-    def warmup(self, img, **settings) -> None:
+    def warmup(self, img, *, time=None, **settings) -> None:
         self.faces.settings = Settings(**settings)
         self.faces.warmup(video.as_bytes(img))
 
@@ -155,7 +169,7 @@ def main() -> None:
     timed = video.Timed(faces, faces.warmup)
     options = {"dtype": xlk.uint8, "frames": arguments.frames, "format": video.format_for(output)}
     with suppress(KeyboardInterrupt):
-        xlk.video.process(source, output, timed, **options)
+        xlk.video.process(source, output, lambda x, *, time: timed(x, time=time), **options)
         print(f"wrote {output}")
     timed.report()
 

@@ -58,7 +58,7 @@ class Timed:
         self._sheet = sheet or (lambda frame, result: np.hstack([frame, result]))
         self.seconds: list[float] = []
 
-    def __call__(self, *inputs):
+    def __call__(self, *inputs, **keywords):
         if not self.seconds:
             tqdm.write(f"device: {xlk.get_device().name}")
             start = time.perf_counter()
@@ -69,7 +69,7 @@ class Timed:
         xlk.synchronize()
         start = time.perf_counter()
         with xlk.no_compile():
-            result = self._step(*inputs)
+            result = self._step(*inputs, **keywords)
         xlk.synchronize()
         seconds, self.shape = time.perf_counter() - start, result.shape
         if is_kept:

@@ -33,6 +33,21 @@ def test_from_no_face_to_four(monkeypatch):
     assert reads == [1, frame.size] + [1, 1, frame.size] * 4
 
 
+def test_the_boxes_are_steadier_than_the_detector(monkeypatch, rng):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    faces, scene = map(importlib.import_module, ("faces", "benchmarks.groups.faces"))
+    effect, still, drawn, found = faces.load(faces.Settings()), scene.scene(2), [], []
+    effect.label = lambda frame, points: drawn.append(points.numpy())
+    for number in range(20):
+        frame = xlk.asarray((still + rng.normal(0, 4, (720, 1280, 1))).clip(0, 255).astype("u1"))
+        found.append(effect.choose(*effect.look(frame)[:3], 0.5)[0].numpy())
+        effect(frame, time=number / 30)
+    drawn, found = np.array(drawn)[:, :2], np.array(found)[:, :2]
+    assert (drawn[:, 0, :, 0] < 320).all() and (drawn[:, 1, :, 0] > 320).all()
+    assert abs(np.diff(drawn, axis=0)).mean() < 0.6 * abs(np.diff(found, axis=0)).mean()
+    assert abs(drawn.mean(0) - found.mean(0)).max() < 2
+
+
 def test_the_script_needs_no_opencv(tmp_path):
     start = (
         "import runpy, sys; sys.modules['cv2'] = None; runpy.run_module('faces', None, '__main__')"
