@@ -88,8 +88,8 @@ class Faces:
 
     @xlk.jit(pure=True)
     def choose(self, numbers, scores, placing, least):
-        """Four points for each face, from left to right, and the number of faces. They are its box's
-        corners, and the ends of a line across it. The other rows are NaN."""
+        """Four points for each face, from left to right, and the number of faces. They are its
+        box's corners, and the ends of a line across it. The other rows are NaN."""
         centres, sizes = numbers[0, :, :2] + ANCHORS, numbers[0, :, 2:4]
         boxes = xlk.concat([centres - sizes / 2, centres + sizes / 2], axis=1)
         best = image.nms(boxes, scores, iou_threshold=0.3, score_threshold=least, max_count=MOST)
