@@ -137,6 +137,8 @@ def test_values(run, name, recorded):
         assert abs(actual.mean() - expected.mean()) < 0.1
     if name.endswith("resize/halves"):  # a quarter are ties, which a GPU rounds to even
         error = 1
+    if name.startswith("image.optical_flow"):  # rounding may tip a choice between two like flows
+        error = 0.02
     np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=0, atol=error)
 
 

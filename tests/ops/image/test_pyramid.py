@@ -1,4 +1,4 @@
-"""`pyr_down`, which equals OpenCV's exactly for integers."""
+"""`pyr_down` and `pyr_up`, which equal OpenCV's exactly for integers."""
 
 import cv2
 import numpy as np
@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 
 import xlk
 from tests.support import assert_same, counting, device_with, sample, strided
-from xlk.image import pyr_down
+from xlk.image import pyr_down, pyr_up
 
 # Widths around those of a vector and of a strip, twice over.
 SIZES = [(1, 1), (2, 2), (3, 3), (4, 31), (5, 32), (1, 33), (6, 1023), (2, 1024), (7, 1027)]
 
 
-def assert_like_opencv(result, image):
+def assert_like_opencv(result, image, peer=cv2.pyrDown):
     source = image.astype(np.float32) if image.dtype == np.float16 else image
-    expected = cv2.pyrDown(source).reshape(result.shape).astype(image.dtype)
+    expected = peer(source).reshape(result.shape).astype(image.dtype)
     assert_same(result, expected, atol={"float32": 1e-6, "float16": 2e-3}.get(image.dtype.name, 0))
 
 
@@ -60,3 +60,25 @@ def test_two_dtypes_share_a_program():
     assert counts.compiles == 1
     for result, image in zip(results, images, strict=True):
         assert_like_opencv(result, image)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "channels"), [("uint8", (3,)), ("uint16", ()), ("float32", (2,))]
+)
+def test_pyr_up_against_opencv(dtype, channels):
+    for size in [*SIZES, (2, 511), (3, 513)]:
+        assert_like_opencv(pyr_up(image := sample((*size, *channels), dtype)), image, cv2.pyrUp)
+
+
+def test_pyr_up_of_views_white_nan_and_nothing():
+    image = sample((9, 37, 3), np.uint8)
+    assert_like_opencv(pyr_up(strided(image), out=strided(cv2.pyrUp(~image))), image, cv2.pyrUp)
+    with counting() as counts:
+        assert (pyr_up(np.full((9, 37, 3), 255, np.uint8)).numpy() == 255).all()
+    assert (counts.launches, counts.compiles) == (1, 0)
+    (spot := np.zeros((9, 37, 2), np.float32))[4, 20, 0] = np.nan
+    assert np.argwhere(np.isnan(pyr_up(spot).numpy()))[[0, -1]].tolist() == [
+        [6, 38, 0],
+        [10, 42, 0],
+    ]
+    assert pyr_up(image[:0]).shape == (0, 74, 3)

@@ -1,0 +1,1 @@
+"""Corners, tracked points and optical flow."""
