@@ -15,7 +15,7 @@ from xlk import image
 
 SIZES = [(360, 640), (720, 1280), (1080, 1920)]
 LEAST, MEAN = 0.8, 2
-GROWTH = 1.5  # of the time for each pixel, at ten times the pixels: the caches hold less of them
+GROWTH = 1.2  # of the time for each pixel, at ten times the pixels: the caches hold less of them
 
 
 def smooth_noise(height, width, *channels, grain=120, seed=0):

@@ -38,6 +38,13 @@ def test_against_opencv(width, history, threshold):
     assert_like_opencv(ours, (9, width, 3), history, threshold)
 
 
+def test_what_stands_still_for_a_tenth_of_the_history_is_background():
+    ours, scene = BackgroundSubtractor(history=200), np.zeros((9, 37, 3), np.uint8)
+    for _ in range(200):
+        ours(scene)
+    assert 18 <= sum(ours(scene + 200).numpy().all() for _ in range(40)) <= 24
+
+
 def test_grey_views_of_floats_with_eight_lanes():
     with xlk.use_device(device_with(vector_width=8)):
         ours = BackgroundSubtractor()

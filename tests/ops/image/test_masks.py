@@ -31,7 +31,7 @@ def flooded(mask):
 
 
 def distances(mask):
-    """From each pixel to the nearest zero of each column, in integers."""
+    """From each pixel to the nearest zero of each column, and the least of those."""
     ys, xs = np.indices(mask.shape, np.float64)
     above = np.maximum.accumulate(np.where(mask == 0, ys, -np.inf))
     below = np.minimum.accumulate(np.where(mask == 0, ys, np.inf)[::-1])[::-1]
@@ -70,6 +70,13 @@ def test_far_zeros_in_a_long_row():
     mask = np.ones((5, 4500), np.uint8)
     mask[[0, 4, 2], [3, 40, 4499]] = 0
     assert_same(distance_transform(mask), distances(mask), rtol=2e-7)
+
+
+def test_zeros_around_the_reach_of_the_near_search():
+    for height in (32, 33, 34, 35):
+        mask = np.ones((height, 100), np.uint8)
+        mask[0], mask[-1, 50] = 0, 0
+        assert_same(distance_transform(mask), distances(mask), rtol=2e-7)
 
 
 def test_thin_views_of_floats_with_eight_lanes():

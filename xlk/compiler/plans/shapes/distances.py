@@ -16,7 +16,7 @@ from xlk.core.dtypes import float32, int32
 from xlk.core.layout import ceil_div, round_up
 
 _BAND = 24  # rows, whose bits a float holds exactly
-_CPU_SPAN = 512  # columns
+_CPU_SPAN, _NEAR = 512, 32  # columns
 _GPU_FAN = 8  # from the spacing of one launch's pixels to that of the next
 
 
@@ -39,13 +39,13 @@ def plan_distances(plan: Plan) -> None:
                 hooks[name] = kernel.input(name, view, fuses=True)
             else:
                 hooks[name] = kernel.output(name, view, fixed=() if view is out else [-1])
-        body = kernel.render(f"shapes/{template}.cl.j2", band=_BAND, span=span, **hooks)
+        body = kernel.render(f"shapes/{template}.cl.j2", band=_BAND, span=span, near=_NEAR, **hooks)
         kernel.launch_range(body, count)
 
     launch("zeros_in_columns", bands * spans, {"spans": spans}, mask=mask, columns=columns)
     launch("zeros_in_columns", spans, {"spans": spans}, columns=columns)
     if on_cpu:
-        room = width + 64
+        room = round_up(width + 2 * _NEAR + 32, 16)
         lines, nearest = plan.scratch((bands, room), float32), plan.scratch((bands, room), int32)
         launch("distances_cpu", bands, {}, columns=columns, lines=lines, nearest=nearest, out=out)
         return
