@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 from xlk.core.choices import BY_RULE, Choices
 from xlk.core.dtypes import DType, compute_dtype, float64
@@ -12,12 +12,14 @@ from xlk.core.layout import Layout
 from xlk.errors import OutOfMemoryError
 
 T = TypeVar("T")
+Vendor: TypeAlias = Literal["amd", "apple", "intel", "nvidia", "other"]
 
 
 @dataclass(frozen=True)
 class Target:
     schedule: Literal["cpu", "gpu"]  # the family of schedules, which XLK_SCHEDULE can force
     is_cpu: bool = True  # what the hardware really is
+    vendor: Vendor = "other"  # of a GPU
     compute_units: int = 2
     vector_width: int = 8  # float32 lanes in a CPU register: 4, 8 or 16
     last_cache: int = 2**25  # bytes of the largest cache

@@ -58,7 +58,9 @@ class PlannedModel:
             is_tensor = isinstance(x, Tensor)
             constants.append([starts[x._storage], x._offset, x._layout] if is_tensor else x)
         # Of a launch's `explain`, it matters only that there is one: its text is an op string.
-        launches = [(replace(x, explain=None), bool(x.explain)) for x in playback.plan.launches]
+        launches = [
+            (replace(x, explain=None, bands=None), bool(x.explain)) for x in playback.plan.launches
+        ]
         plan = launches, playback.plan.allocations, playback.kept, playback.windows
         return (
             plan,

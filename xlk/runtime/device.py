@@ -11,11 +11,16 @@ from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 from xlk.core.choices import Choices
-from xlk.core.target import Target
+from xlk.core.target import Target, Vendor
 from xlk.errors import DeviceError
 from xlk.runtime import driver, tuning
 from xlk.runtime.pocl import traits
 from xlk.runtime.work_queue import WorkQueue
+
+# By words in a driver's name for its vendor. Mesa's drivers give the chip's maker there too.
+_VENDORS: dict[str, Vendor] = {
+    "advanced micro": "amd", "amd": "amd", "apple": "apple", "intel": "intel", "nvidia": "nvidia"
+}  # fmt: skip
 
 _lock = threading.RLock()
 _by_queue: WeakValueDictionary[int, Device] = WeakValueDictionary()
@@ -102,9 +107,11 @@ def _describe(device: Any, *, is_cpu: bool) -> Target:
     # schedules for minutes, and runs them several times slower.
     acts_as_cpu = is_cpu and device.platform.name != "rusticl"
     for_cpu = forced == "cpu" or (acts_as_cpu and not forced)
+    vendors = (name for word, name in _VENDORS.items() if word in device.vendor.lower())
     return Target(
         schedule="cpu" if for_cpu else "gpu",
         is_cpu=is_cpu,
+        vendor="other" if is_cpu else next(vendors, "other"),
         compute_units=device.max_compute_units,
         vector_width=16 if width >= 16 else 8 if width >= 8 else 4,
         last_cache=device.global_mem_cache_size or Target.last_cache,

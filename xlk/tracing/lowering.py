@@ -11,7 +11,7 @@ from typing import Any
 from xlk.compiler.codegen.arguments import Binding
 from xlk.compiler.codegen.kernel import KernelBuilder, Launch
 from xlk.compiler.codegen.view import View
-from xlk.compiler.plans.maps import launching
+from xlk.compiler.plans.maps import banded, launching
 from xlk.compiler.plans.plan import Map, Plan, Signature
 from xlk.core import dtypes
 from xlk.core.layout import Layout
@@ -19,6 +19,7 @@ from xlk.core.target import Target
 from xlk.runtime.executable import LateLaunch
 from xlk.runtime.pool import size_class
 from xlk.tracing.fusion import fuse
+from xlk.tracing.joining import Member, join
 from xlk.tracing.trace import Call, Trace, remembered, sketch
 from xlk.tracing.weaving import Step, weave
 from xlk.tracing.woven_plan import FIRST_TRACE_SLOT
@@ -42,8 +43,6 @@ class TracePlan(Plan):
         self.given, self.is_unfused = len(trace.roots), plan_alone is not None
         super().__init__(name, target, [None] * self.given)
         self.slots = {slot: slot for slot in range(self.given) if slot not in trace.temporaries}
-        self.fused: list[list[str]] = []
-        launches = []
         if plan_alone is None:
             steps = weave(fuse(trace, target), trace, target)
         else:
@@ -52,9 +51,11 @@ class TracePlan(Plan):
                 for x in trace.calls
             ]
         self.steps = steps
-        for step in steps:
-            launches += (own := _launches(step, trace, target))
-            self.fused += [step.names] * len(own)
+        made = [(step, _launches(step, trace, target)) for step in steps]
+        members = [Member(launch, step.names) for step, own in made for launch in own]
+        if plan_alone is None and any(x.launch.bands for x in members):
+            members = join([x for each in made for x in _members(*each, target)], trace, target)
+        launches, self.fused = [x.launch for x in members], [x.names for x in members]
         self._allocate(launches, trace)
         self.launches = [
             _rebound(x, {slot: View(self.slots[slot], _ANY) for slot in _slots(x)})
@@ -104,9 +105,19 @@ def _launches(step: Step, trace: Trace, target: Target) -> list[Launch]:
     return [_rebound(x, {slot: placed(slot) for slot in _slots(x)}) for x in plan.launches]
 
 
-def _map_launches(work: Map, target: Target) -> list[Launch]:
+def _members(step: Step, launches: list[Launch], target: Target) -> list[Member]:
+    work = step.work
+    if work is None or len(launches) != 1 or launches[0].explain or not banded.suits(work):
+        return [Member(launch, step.names) for launch in launches]
+    make = partial(_map_launches, work, target, banded.launch)
+    return [Member(launches[0], step.names, *remembered(make, target, [work], "banded"))]
+
+
+def _map_launches(
+    work: Map, target: Target, launch: Callable[[KernelBuilder, Map], None] = launching.launch
+) -> list[Launch]:
     launches: list[Launch] = []
-    launching.launch(KernelBuilder(work.name, target, launches), work)
+    launch(KernelBuilder(work.name, target, launches), work)
     return launches
 
 

@@ -21,7 +21,7 @@ from xlk.core import dtypes
 from xlk.core.dtypes import DType
 
 # OpenCL promises 1,024 bytes of arguments. Sizes that would pass this go in a buffer.
-_MAX_ARGUMENT_BYTES = 1000
+MAX_ARGUMENT_BYTES = 1000
 _PACKING = {"int": "i", "uint": "I", "long": "q", "ulong": "Q", "float": "f", "double": "d"}
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least magnitude that rounds to infinity
 
@@ -65,6 +65,7 @@ class Arguments:
 
     general: bool = False  # as for a `Target`
     may_overlap: bool = False
+    in_bands: bool = False  # see `KernelBuilder.work_in_bands`
     pointers: dict[str, Pointer] = field(default_factory=dict)
     values: dict[str, Value] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)
@@ -84,7 +85,7 @@ class Arguments:
     @property
     def spills(self) -> bool:
         words = 2 * len(self.pointers) + len(self.values) + len(self.sizes)
-        return 8 * words > _MAX_ARGUMENT_BYTES
+        return 8 * words > MAX_ARGUMENT_BYTES
 
     def is_unique(self, pointer: Pointer) -> bool:
         """Whether `restrict` holds: no other pointer has this slot, unless all only read it."""

@@ -21,11 +21,20 @@ def suffix(number: int) -> str:
     return f"__{number}"
 
 
+def _names(source: str) -> tuple[list[str], list[str]]:
+    """Those that it declares at file scope, and those of its macros."""
+    macros = set(_MACRO.findall(source))
+    return sorted({a or b for a, b in _DECLARED.findall(source)} - macros), sorted(macros)
+
+
+def renamed(source: str, number: int) -> str:
+    """With a suffix written into its names, so that it can be part of a kernel of a bundle."""
+    names, macros = _names(source)
+    text = re.sub(rf"\b(?:{'|'.join(names)})\b", rf"\g<0>{suffix(number)}", source)
+    return "\n".join([text, *(f"#undef {name}" for name in macros)])
+
+
 def bundle(sources: Sequence[str]) -> str:
     """The preprocessor keeps each source's file-scope names apart."""
-    parts = []
-    for number, source in enumerate(sources):
-        macros = set(_MACRO.findall(source))
-        names = sorted({a or b for a, b in _DECLARED.findall(source)} - macros)
-        parts.append((source, suffix(number), names, sorted(macros)))
+    parts = [(source, suffix(number), *_names(source)) for number, source in enumerate(sources)]
     return environment.get_template("program/bundle.cl.j2").render(parts=parts)

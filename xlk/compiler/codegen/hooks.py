@@ -260,7 +260,7 @@ class Operand(Strided, Source):
             given = f"{self.pointer(*index)}, {self.stride(axis)}, {count or width}"
             raw = f"xlk_load_strided_{self.storage.vector(width)}({given})"
         elif count is None:
-            raw = f"vload{width}(0, {self.pointer(*index)})"
+            raw = self._whole_vector(width, self.pointer(*index))
         else:
             raw = f"xlk_load_part_{self.storage.vector(width)}({self.pointer(*index)}, {count})"
         return self.decode(raw, width)
@@ -274,10 +274,19 @@ class Operand(Strided, Source):
 
     def read_vector(self, width: int, address: str, count: Index | None = None) -> str:
         """As `vload_some`, from an address that a template has worked out from `pointer`."""
-        raw = f"vload{width}(0, {address})"
+        if width == 1:
+            return self.decode(f"*({address})", 1)
+        raw = self._whole_vector(width, address)
         if count is not None:
             raw = f"xlk_load_some_{self.storage.vector(width)}({address}, {count})"
         return self.decode(raw, width)
+
+    def _whole_vector(self, width: int, address: str, stored: str = "") -> str:
+        """A load or a store. In bands, the kernel's frame defines it by the pointer's alignment."""
+        if self._arguments.in_bands and width == 4:
+            kind, value = ("STORE", f"{stored}, ") if stored else ("LOAD", "")
+            return f"XLK_{kind}_{self.name}({value}{address})"
+        return f"vstore{width}({stored}, 0, {address})" if stored else f"vload{width}(0, {address})"
 
     def decode(self, raw: str, width: int) -> str:
         """From a vector as it is stored to one of `type`."""
@@ -327,7 +336,7 @@ class Operand(Strided, Source):
             value = self._finished_vector(width, value, index, axis, count)
             bits, address = ctype.encode(value, self.dtype, width), self.pointer(*index)
             if count is None:
-                return f"vstore{width}({bits}, 0, {address})"
+                return self._whole_vector(width, address, bits)
             return f"xlk_store_part_{self.storage.vector(width)}({bits}, {address}, {count})"
         return self._store_lanes(width, index, value, axis, count)
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
-from typing import Any, NamedTuple, TypeVar
+from functools import cache, partial
+from typing import Any, TypeVar
 
 from xlk.compiler.codegen import expression as ex
-from xlk.compiler.codegen import library, reuse, usertext, vectors
+from xlk.compiler.codegen import reuse, usertext, vectors
 from xlk.compiler.codegen.arguments import Arguments, Binding, Value
-from xlk.compiler.codegen.ctype import CType, storage_type
-from xlk.compiler.codegen.environment import environment, indent
+from xlk.compiler.codegen.ctype import compute_type, storage_type
+from xlk.compiler.codegen.environment import environment
+from xlk.compiler.codegen.frame import Frame, Parameter, source_of
 from xlk.compiler.codegen.hooks import (
     Counter,
     Finish,
@@ -22,13 +22,12 @@ from xlk.compiler.codegen.hooks import (
     Operand,
     Source,
     TableAddress,
-    is_stride,
 )
 from xlk.compiler.codegen.overloads import Overload, overloads
 from xlk.compiler.codegen.usertext import UserText
 from xlk.compiler.codegen.view import View
 from xlk.core.dtypes import DType, compute_dtype, float64
-from xlk.core.layout import Shape, ceil_div
+from xlk.core.layout import Layout, Shape, ceil_div
 from xlk.core.target import Target
 
 T = TypeVar("T")
@@ -43,7 +42,21 @@ SMALL_GRID = 65535
 MAX_GPU_GROUPS = 2**16  # of a kernel whose work-items loop
 # Room for a 32-bit index to run past the end of a tensor by a tile or a grid.
 _MAX_INT_INDEX = 2**31 - 2**26
-_FORCED_LOOP = re.compile(r"XLK_VECTORIZE\((?!1\))")
+
+
+@dataclass(frozen=True)
+class Bands:
+    """What lets a GPU kernel share its launch with others: see `joint.py`.
+
+    If `pixels` is not 0, each work-group has a run of `size` of them to itself. They are the
+    leading axes of every pointer's layout, but for the pointers that it may use `anywhere`.
+    """
+
+    frame: Frame
+    layouts: tuple[Layout, ...]
+    anywhere: frozenset[str]
+    pixels: int
+    size: int
 
 
 @dataclass(frozen=True)
@@ -56,6 +69,7 @@ class Launch:
     cost: float  # roughly the elements touched; infinite where the user's code may loop
     explain: Callable[[str], str] | None = None  # turns a build log into a message
     items: int = 0  # of a kernel that shares them out between its work-groups, however many
+    bands: Bands | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +96,7 @@ class KernelBuilder:
         self._views: list[View] = []
         self._texts: list[UserText] = []
         self._overloads: set[Overload] = set()
+        self._tables: set[str] = set()
 
     @property
     def unbounded(self) -> bool:
@@ -128,6 +143,7 @@ class KernelBuilder:
 
     def table(self, name: str, view: View) -> TableAddress:
         """The source for an `ex.Table`."""
+        self._tables.add(name)
         return TableAddress(self.input(name, view))
 
     def counter(self, name: str, view: View, *, fixed: Collection[int] = ()) -> Counter:
@@ -173,6 +189,11 @@ class KernelBuilder:
         """Declares no pointer `restrict`."""
         self._arguments.may_overlap = True
 
+    def work_in_bands(self) -> None:
+        """Call it before making any hook, for a kernel that `launch_bands` will launch. Its vectors
+        of four must each start at a multiple of four."""
+        self._arguments.in_bands = True
+
     def size(self, name: str, value: int) -> str:
         """A run-time integer, as a C constant called `name`."""
         self._arguments.requests.append((None, "", ()))  # a text that asks for this is not reused
@@ -214,7 +235,7 @@ class KernelBuilder:
             given = {"target": self.target, "preamble": preamble, **parameters}
             return environment.get_template(template).render(given)
 
-        inputs = template, self.target, parameters
+        inputs = template, self.target, self._arguments.in_bands, parameters
         return reuse.rendered(render, inputs, self._arguments, self._preamble)
 
     def choose(self, topic: str, about: object, candidates: Iterable[T]) -> T:
@@ -264,16 +285,39 @@ class KernelBuilder:
             most = (SMALL_GRID - 1) // group if self.target.is_cpu else MAX_GPU_GROUPS
             self.launch_groups(body, (min(ceil_div(count, group), most),), (group,))
 
+    def launch_bands(
+        self,
+        body: str,
+        groups: int,
+        pixels: int = 0,
+        size: int = 0,
+        *,
+        anywhere: Iterable[str] = (),
+        aligned: Collection[str] = (),
+        room: int = 0,
+    ) -> None:
+        """Runs `body` in work-groups of the largest size. It knows its own by `xlk_band`, and has
+        `room` float4s of local memory in `xlk_room`. The other arguments are as in `Bands`, and
+        name the hooks whose memory is surely `aligned` for vectors of four."""
+        grid, local = (groups * self.target.max_group,), (self.target.max_group,)
+        frame = self._frame(body, grid, local)
+        pointers = tuple(x._replace(is_aligned=x.name in aligned) for x in frame.pointers)
+        frame = frame._replace(pointers=pointers, room=room)
+        layouts = tuple(x.view.layout for x in self._arguments.pointers.values())
+        bands = Bands(frame, layouts, frozenset((*anywhere, *self._tables)), pixels, size)
+        self._launch(frame, grid, local, bands)
+
     def launch(self, body: str, grid: Shape, local: Shape) -> None:
-        if 0 in grid:
-            return
-        source = self._program(body, grid, local)
-        binding = self._arguments.binding()
+        if 0 not in grid:
+            self._launch(self._frame(body, grid, local), grid, local)
+
+    def _launch(self, frame: Frame, grid: Shape, local: Shape, bands: Bands | None = None) -> None:
+        source, binding = source_of(frame, self.target), self._arguments.binding()
         self._arguments.requests.clear()  # they are a cycle with the hooks
         explain = partial(usertext.explain, self._texts, source) if self._texts else None
         items = self._arguments.sizes.get("xlk_items", 0)
         self._launches.append(
-            Launch(self.name, source, grid, local, binding, self._cost, explain, items)
+            Launch(self.name, source, grid, local, binding, self._cost, explain, items, bands)
         )
 
     def _finish(self, name: str, view: View, dtype: DType, epilogue: Epilogue) -> Finish:
@@ -293,29 +337,36 @@ class KernelBuilder:
     ) -> Finish:
         """`sources` are for the expression's leaves, and None is for the value that is stored."""
 
+        scalar = self.function(expression, round_result=False)
+        leaves = ex.arguments(expression)
+        by_lanes = self._arguments.in_bands and vectors.has_float_ends(expression)
+
         @cache
         def vector(width: int) -> str:
             name = f"xlk_function{len(self._preamble)}"
-            self.define(vectors.render_function(name, expression, width))
+            if by_lanes:
+                result = compute_type(expression.dtype, width)
+                self.define(vectors.lane_by_lane(name, scalar, len(leaves), result))
+            else:
+                self.define(vectors.render_function(name, expression, width))
             return name
 
-        has_vectors = self.target.inline_math and vectors.has_vector_form(expression)
-        scalar = self.function(expression, round_result=False)
+        has_vectors = by_lanes or (self.target.inline_math and vectors.has_vector_form(expression))
         operations = vectors.operations(expression)
         return Finish(scalar, vector if has_vectors else None, sources, operations, rounder)
 
-    def _program(self, body: str, grid: Shape, local: Shape) -> str:
+    def _frame(self, body: str, grid: Shape, local: Shape) -> Frame:
         reach = [max(view.size, *map(abs, view.layout.span)) for view in self._views]
         largest = max(*reach, *grid, *map(abs, self._arguments.sizes.values()), 0)
         arguments, target = self._arguments, self.target
         pointers = tuple(
-            _Parameter(name, storage_type(x.view.dtype), x.writable, arguments.is_unique(x))
+            Parameter(name, storage_type(x.view.dtype), x.writable, arguments.is_unique(x))
             for name, x in arguments.pointers.items()
         )
         used = [x.view.dtype for x in arguments.pointers.values()]
         if has_doubles := float64 in used + [x.dtype for x in arguments.values.values()]:
             target.check_dtype(float64)
-        frame = _Frame(
+        return Frame(
             name=self.name,
             pointers=pointers,
             fields=tuple(Value(x.name, 0, x.dtype) for x in arguments.fields),
@@ -323,50 +374,7 @@ class KernelBuilder:
             spills=arguments.spills,
             local=(*local, 1, 1)[:3],
             wide=target.schedule == "cpu" or target.general or largest > _MAX_INT_INDEX,
+            has_doubles=has_doubles,
+            preamble=tuple(self._preamble),
+            body=body,
         )
-        return _source(frame, tuple(self._preamble), body, target, has_doubles)
-
-
-class _Parameter(NamedTuple):
-    name: str
-    type: CType
-    writable: bool
-    is_unique: bool
-
-
-class _Frame(NamedTuple):
-    """What program/program.cl.j2 writes around a body."""
-
-    name: str
-    pointers: tuple[_Parameter, ...]
-    fields: tuple[Value, ...]
-    sizes: tuple[str, ...]
-    spills: bool
-    local: Shape
-    wide: bool
-
-
-@lru_cache(maxsize=1024)
-def _source(
-    frame: _Frame, preamble: tuple[str, ...], body: str, target: Target, has_doubles: bool
-) -> str:
-    code = "\n".join([*preamble, body])
-    functions = library.definitions(code, target)
-    whole = "\n".join([code, *functions])
-    has_doubles = has_doubles or ("double" in whole and bool(re.search(r"\bdouble\d*\b", whole)))
-    widths = re.findall(r"v(?<!\wv)(?:load|store)(4|8|16)\(", whole) if target.inline_math else []
-    is_narrow = target.inline_math and target.vector_width == 8
-    conversions = re.findall(r"convert_([a-z]+(?:8|16))\(", whole) if is_narrow else []
-    is_forced = target.inline_math and _FORCED_LOOP.search(whole)
-    source = environment.get_template("program/program.cl.j2").render(
-        frame._asdict(),
-        target=target,
-        fp64=target.fp64 and has_doubles,
-        hidden=[x for x in frame.sizes if is_forced and is_stride(x)],
-        steers="XLK_KEEP" in code,
-        vector_widths=sorted(set(widths)),
-        conversions=sorted(set(conversions)),
-        functions=[*functions, *preamble],
-        body=body,
-    )
-    return indent(source)

@@ -10,7 +10,7 @@ import re
 from dataclasses import replace
 
 from xlk.compiler.codegen import expression as ex
-from xlk.compiler.codegen.ctype import compute_type
+from xlk.compiler.codegen.ctype import CType, compute_type
 from xlk.compiler.codegen.ops import OPS
 from xlk.core import dtypes
 
@@ -53,6 +53,22 @@ def _has_form(x: ex.Expression) -> bool:
 
 def has_vector_form(expression: ex.Expression) -> bool:
     return _is_float(expression) and all(map(_has_form, ex.in_order(expression)))
+
+
+def has_float_ends(expression: ex.Expression) -> bool:
+    """Whether it takes and gives only what is computed in float32, whatever it does between."""
+    ends = [expression, *ex.arguments(expression)]
+    is_float = (dtypes.compute_dtype(x.dtype) == dtypes.float32 for x in ends)
+    return all(is_float) and not any(isinstance(x, ex.Table) for x in ends)
+
+
+def lane_by_lane(name: str, scalar: str, count: int, vector: CType) -> str:
+    """A function of `count` vectors that calls `scalar` for each lane. On a GPU that costs nothing,
+    and lets the vectors be loaded and stored whole."""
+    parameters = ", ".join(f"{vector} a{n}" for n in range(count))
+    lanes = (", ".join(f"a{n}.s{lane}" for n in range(count)) for lane in range(vector.width))
+    results = ", ".join(f"{scalar}({arguments})" for arguments in lanes)
+    return f"XLK_INLINE {vector} {name}({parameters}) {{\nreturn ({vector})({results});\n}}"
 
 
 def operations(expression: ex.Expression) -> int:

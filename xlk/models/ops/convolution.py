@@ -12,6 +12,7 @@ import xlk
 from xlk import nn
 from xlk.calls.transfers import HostArray
 from xlk.compiler.plans.window import PaddingLike
+from xlk.core import dtypes
 from xlk.models.constants import Constant, as_tensor, upload
 from xlk.models.ops import volumes
 from xlk.models.ops.elementwise import converted
@@ -96,11 +97,29 @@ def matmul(
     if isinstance(b, Tensor) or b.ndim != 2:
         return xlk.matmul(a, as_tensor(b))
 
+    is_float = dtypes.is_float(a.dtype) and a.size and b.size and a.shape[-1:] == b.shape[:1]
+    if a.device._target.schedule == "gpu" and is_float:
+        return _as_convolution(a, b, bias, activation)
+
     def pack(array: HostArray) -> nn.Linear:
         plain = upload(array.T, a.device)
         return nn.Linear(plain, bias and bias.host(), activation=as_function(activation))
 
     return b.packed(("MatMul", bias, activation), pack, lambda layer: weight_of(layer).T)(a)
+
+
+def _as_convolution(
+    a: Tensor, b: Constant, bias: Constant | None, activation: Activation | None
+) -> Tensor:
+    """A GPU's 1x1 convolution suits the sizes of a network better, and can share its launch."""
+
+    def pack(array: HostArray) -> nn.Conv2d:
+        weight, activate = array.T[:, :, None, None], as_function(activation)
+        with xlk.use_device(a.device):
+            return nn.Conv2d(weight, bias and bias.host(), activation=activate, layout="NHWC")
+
+    layer = b.packed(("MatMul", bias, activation), pack, lambda x: weight_of(x)[:, :, 0, 0].T)
+    return layer(a.reshape(1, -1, a.shape[-1])).reshape(*a.shape[:-1], b.shape[1])
 
 
 @op("Gemm")

@@ -90,10 +90,7 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
 
     out, epilogue = as_result(problem.out), with_operands(problem.epilogue, as_result)
     pixels: View | MakeLoader = partial(WindowLoader, problem)
-    axes = (problem.rows, problem.columns)
-    if all(axis.kernel == 1 and axis.is_tiling for axis in axes) and (
-        plain := _matrices(problem.x, last)
-    ):
+    if problem.is_pointwise and (plain := _matrices(problem.x, last)):
         pixels = swap_last(plain) if last else plain
 
     flat = weight.reshape((*weight.shape[:2], depth, *weight.shape[5:]))

@@ -6,8 +6,10 @@ import itertools
 import math
 from collections import defaultdict
 
+from xlk.compiler.codegen.ctype import compute_type
 from xlk.compiler.codegen.kernel import KernelBuilder
 from xlk.compiler.codegen.view import View
+from xlk.compiler.plans.bands import usual_band
 from xlk.compiler.plans.conv.problem import Convolution
 from xlk.compiler.plans.conv.weights import Method
 from xlk.compiler.plans.gemm.tiles import Tile
@@ -37,7 +39,7 @@ def emit(plan: Plan, problem: Convolution, weight: View, method: Method) -> None
         return
     by_pixels = problem.channels_last and problem.x.shape[3] >= _MIN_CHANNELS
     if plan.target.schedule == "gpu":
-        _emit_gpu(plan, problem, weight)
+        (_emit_gpu_pixels if problem.channels_last else _emit_gpu_planes)(plan, problem, weight)
     elif not by_pixels and (patch := _patch(problem, lanes)):
         _emit_planes(plan, problem, weight, lanes, patch)
     else:
@@ -62,13 +64,39 @@ def _render(
     )
 
 
-def _emit_gpu(plan: Plan, problem: Convolution, weight: View) -> None:
+def _emit_gpu_pixels(plan: Plan, problem: Convolution, weight: View) -> None:
+    kernel, columns, target = plan.kernel(), problem.columns, plan.target
+    kernel.work_in_bands()
+    *image, groups, outputs = problem.out.shape
+    pixels, axis = math.prod(image), 3 if outputs == 1 else 4
+    lanes, band = math.gcd(problem.out.shape[axis], 4), usual_band(pixels, target)
+    unrolls = columns.kernel <= _UNROLLED
+    heights = [n for n in (4, 2) if unrolls and band % n == 0 and columns.outputs % n == 0] + [1]
+    jobs = band * groups * outputs // lanes
+    heights.sort(key=lambda n: n > 1 and jobs // n < target.max_group)  # which leave items idle
+    tile = Tile(plan.choose("depthwise pixels", heights), 1, lanes)
+    problem.declare(kernel)
+    kernel.sizes(pixels=pixels, band=band)
+    body = kernel.render(
+        "conv/depthwise_pixels_gpu.cl.j2",
+        **problem.hooks(kernel, weight),
+        v=compute_type(problem.dtype, lanes),
+        axis=axis,
+        height=tile.height,
+        taps=columns.kernel * unrolls,
+        readers=_column_readers(columns, tile) if unrolls else None,
+    )
+    kernel.launch_bands(body, ceil_div(pixels, band), pixels, band, anywhere=["x", "w"])
+
+
+def _emit_gpu_planes(plan: Plan, problem: Convolution, weight: View) -> None:
     kernel = plan.kernel()
     images, height, width, groups, outputs = problem.out.shape
     at_once = plan.choose("depthwise rows", _GPU_AT_ONCE)
     kernel.size("down", down := ceil_div(height, at_once))
     kernel.size("threads", threads := images * down * width * groups * outputs)
-    kernel.launch_each(_render(kernel, "depthwise_gpu", problem, weight, at_once), threads)
+    body = _render(kernel, "depthwise_planes_gpu", problem, weight, at_once)
+    kernel.launch_each(body, threads)
 
 
 def _emit_planes(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from xlk.compiler.codegen.kernel import Epilogue
 from xlk.compiler.codegen.view import View
-from xlk.compiler.plans.conv import dense, depthwise, general, patches, winograd
+from xlk.compiler.plans.conv import dense, depthwise, direct, general, patches, winograd
 from xlk.compiler.plans.conv.problem import Convolution, layer_store
 from xlk.compiler.plans.conv.weights import Filters, Packing, split_axis
 from xlk.compiler.plans.gemm.emit import emit_empty_sum
@@ -92,7 +92,9 @@ def _plan(
         depthwise.emit(plan, problem, weight.permute(map(packing.order.index, range(5))), method)
     elif method == "winograd":
         winograd.emit(plan, problem, weight)
-    elif patches.suits(plan, problem, weight):
+    elif direct.suits(plan, problem):
+        direct.emit(plan, problem, weight)
+    elif plan.target.schedule == "cpu" and patches.suits(plan, problem, weight):
         patches.emit(plan, problem, weight)
     else:
         dense.emit(plan, problem, weight)
@@ -115,7 +117,9 @@ def _usable(plan: Plan, filters: Filters, packing: Packing, weight: View) -> Vie
     method, view = filters.method(plan.target), packing.arranged(filters, weight)
     if method == "depthwise" and (plan.target.schedule == "gpu" or filters.layout == "NCHW"):
         return view
-    if method == "product" and view.reshape((*view.shape[:2], math.prod(view.shape[2:]))):
+    is_direct = plan.target.schedule == "gpu" and filters.layout == "NHWC"
+    matrices = view.reshape((*view.shape[:2], math.prod(view.shape[2:])))
+    if method == "product" and matrices and not is_direct:
         return view
     packed = plan.scratch(packing.shape(filters), weight.dtype)
     packing.emit(plan, filters, weight, packed)

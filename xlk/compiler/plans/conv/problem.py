@@ -36,6 +36,15 @@ class Convolution:
     epilogue: Epilogue | None
     channels_last: bool
 
+    @property
+    def taps(self) -> int:
+        return self.rows.kernel * self.columns.kernel
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each pixel of the result comes from that pixel of the input alone."""
+        return self.taps == 1 and self.rows.is_tiling and self.columns.is_tiling
+
     def with_views(self, change: Callable[[View], View]) -> Convolution:
         epilogue = with_operands(self.epilogue, change)
         return replace(self, x=change(self.x), out=change(self.out), epilogue=epilogue)

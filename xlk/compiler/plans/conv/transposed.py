@@ -2,6 +2,7 @@
 
 | Case | Launches |
 |---|---|
+| On a GPU, channels last and a stride of up to 2 | A direct convolution for each phase |
 | Channels last, and windows that tile the result | A product for each tap, stored in its place |
 | The same with few outputs | One product makes every window, and maps put them in place |
 | One input and one output in each group | Each output pixel multiplies and adds up its taps |
@@ -10,13 +11,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from typing import NamedTuple
 
 from xlk.compiler.codegen import expression as ex
 from xlk.compiler.codegen.kernel import Epilogue
 from xlk.compiler.codegen.view import View
-from xlk.compiler.plans.conv import general
+from xlk.compiler.plans.conv import direct, general
 from xlk.compiler.plans.conv.problem import Convolution, layer_store
 from xlk.compiler.plans.conv.weights import split_axis
 from xlk.compiler.plans.gemm.emit import emit_empty_sum, emit_product
@@ -41,6 +44,7 @@ WEIGHT_ORDER = {"NCHW": (0, 1, 2, 3), "NHWC": (0, 2, 3, 1)}
 # A product for each tap needs this many outputs and columns to fill its tiles.
 _MIN_TILED_OUTPUTS = 8
 _MIN_TILED_COLUMNS = 16
+_MAX_PHASES = 4
 
 
 class Spread(NamedTuple):
@@ -96,6 +100,8 @@ def plan_transposed(
         _emit_general(plan, filters, x, weight, out, total, epilogue)
     elif not x.size:
         emit_empty_sum(plan, out, epilogue)
+    elif _takes_phases(plan, filters, weight):
+        _emit_phases(plan, filters, x, _packed(plan, weight, layout), out, total, epilogue)
     elif _tiles(filters) and features < _MIN_TILED_OUTPUTS and weight.shape[0] > 1:
         _emit_shuffle(
             plan, _windows(plan, filters, x, _packed(plan, weight, layout), total), out, epilogue
@@ -129,6 +135,57 @@ def _packed(plan: Plan, weight: View, layout: str) -> View:
     packed = plan.scratch(arranged.shape, weight.dtype)
     emit_copy(plan, arranged, packed, name="pack")
     return packed
+
+
+def _takes_phases(plan: Plan, filters: TransposedFilters, weight: View) -> bool:
+    is_dense = plan.target.schedule == "gpu" and weight.shape[0] > filters.groups
+    phases = filters.rows.stride * filters.columns.stride
+    return is_dense and filters.layout == "NHWC" and phases <= _MAX_PHASES
+
+
+def _phase(spread: Spread, size: int, first: int) -> tuple[Axis, list[int]]:
+    """The outputs from `first` on, a stride apart, all get the same taps. Those taps, from the last
+    to the first, are the window of a plain convolution."""
+    reach = [first + spread.before - tap * spread.dilation for tap in range(spread.kernel)]
+    taps = [tap for tap in reversed(range(spread.kernel)) if reach[tap] % spread.stride == 0]
+    outputs = len(range(first, spread.outputs(size), spread.stride))
+    gap = spread.dilation // math.gcd(spread.stride, spread.dilation)
+    before = -reach[taps[0]] // spread.stride if taps else 0
+    return Axis(size, outputs, len(taps), 1, gap, before), taps
+
+
+def _emit_phases(
+    plan: Plan,
+    filters: TransposedFilters,
+    x: View,
+    weight: View,
+    out: View,
+    dtype: DType,
+    epilogue: Epilogue | None,
+) -> None:
+    """`weight` is (input, row, column, output)."""
+    down, across = filters.rows.stride, filters.columns.stride
+    by_groups = split_axis(weight, 0, filters.groups).permute((0, 2, 3, 1, 4))[:, None]
+    for top, left in itertools.product(range(down), range(across)):
+        rows, row_taps = _phase(filters.rows, x.shape[1], top)
+        columns, column_taps = _phase(filters.columns, x.shape[2], left)
+        phase = operator.itemgetter(
+            (slice(None), slice(top, None, down), slice(left, None, across))
+        )
+        problem = Convolution(
+            x, phase(out), rows, columns, dtype, with_operands(epilogue, phase), True
+        )
+        if not problem.taps:
+            emit_empty_sum(plan, problem.out, problem.epilogue)
+        elif problem.out.size:
+            taps = by_groups[:, :, _backwards(row_taps), _backwards(column_taps)]
+            grouped = problem.with_views(lambda view: split_axis(view, 3, filters.groups))
+            direct.emit(plan, grouped, taps, is_packed=False)
+
+
+def _backwards(taps: list[int]) -> slice:
+    """For evenly spaced taps, from the highest to the first that there can be."""
+    return slice(taps[0], None, taps[1] - taps[0]) if taps[1:] else slice(taps[0], taps[0] + 1)
 
 
 def _tiles(filters: TransposedFilters) -> bool:

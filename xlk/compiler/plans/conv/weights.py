@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -25,6 +26,7 @@ _NARROW_GROUPS = (2, 4, 8)
 # With fewer channels Winograd's transforms cost what they save; more do not fit an item's memory.
 _MIN_WINOGRAD_CHANNELS = 16
 MAX_WINOGRAD_CHANNELS = 2048
+_GPU_PANEL = 32  # a line of the cache
 
 
 class Filters(NamedTuple):
@@ -67,8 +69,11 @@ class Packing(NamedTuple):
             return Packing((1, 2, 3, 4, 0) if last else (0, 1, 2, 3, 4))
         if method == "narrow":
             return Packing((2, 3, 4, 0, 1))
-        panels = method == "winograd" or (last and target.schedule == "cpu")
         order = (0, 1, 3, 4, 2) if last and method == "product" else (0, 1, 2, 3, 4)
+        if last and target.schedule == "gpu":
+            outputs = filters.grouped[1]
+            return Packing(order, max(outputs, 1) if outputs <= 2 else _GPU_PANEL)
+        panels = method == "winograd" or last
         return Packing(order, panel_width(target, dtypes.float32) if panels else 0)
 
     def shape(self, filters: Filters) -> Shape:
@@ -108,12 +113,13 @@ class Packing(NamedTuple):
         elif plain.size:
             kernel = plan.kernel("pack")
             body = kernel.render(
-                "conv/panels_cpu.cl.j2",
+                "conv/panels.cl.j2",
                 plain=(kernel.output if unpacks else kernel.input)("plain", plain),
                 panels=(kernel.input if unpacks else kernel.output)("panels", packed),
                 unpacks=unpacks,
             )
-            kernel.launch_items(body, packed.shape[0] * packed.shape[1])
+            axes = 2 if plan.target.schedule == "cpu" else 5  # a CPU's item takes a whole panel
+            kernel.launch_range(body, math.prod(packed.shape[:axes]))
 
 
 def split_axis(view: View, axis: int, parts: int) -> View:

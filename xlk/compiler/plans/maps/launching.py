@@ -21,7 +21,7 @@ from xlk.compiler.plans.plan import Map, Plan
 from xlk.core import dtypes
 from xlk.core.layout import Layout, ceil_div
 
-__all__ = ["MAX_CHANNELS", "Map", "argument_words", "emit", "launch"]
+__all__ = ["MAX_CHANNELS", "Map", "argument_words", "emit", "launch", "statement_of"]
 
 MAX_CHANNELS = 16
 _PIXELS_AT_ONCE = 32
@@ -95,7 +95,7 @@ def launch(kernel: KernelBuilder, work: Map, *, rigid: bool = False) -> None:
 
     def storing(expressions: Sequence[ex.Expression]) -> Statement:
         stores = [(hooks[places[view][0]], places[view][1]) for view in targets]
-        return _statement(kernel, stores, expressions, source)
+        return statement_of(kernel, stores, expressions, source)
 
     instead = {}
     first = work.stores[0][1]
@@ -148,15 +148,15 @@ def _launch_general(kernel: KernelBuilder, work: Map) -> None:
     work = _as_bits(work)
     values = [ex.cast(value, view.dtype) for view, value in work.stores]
     general = GeneralMap(kernel, work)
-    statement = _statement(kernel, [(x, ()) for x in general.outputs], values, general.source)
+    statement = statement_of(kernel, [(x, ()) for x in general.outputs], values, general.source)
     general.launch(
         statement, max(dtypes.compute_dtype(x.dtype).itemsize for x in ex.in_order(*values))
     )
 
 
-def _statement(
+def statement_of(
     kernel: KernelBuilder,
-    stores: Sequence[tuple[Packet | Staged, tuple[int, ...]]],
+    stores: Sequence[tuple[Operand | Packet | Staged, tuple[int, ...]]],
     values: Sequence[ex.Expression],
     source: Callable[[ex.Arg], Source],
 ) -> Statement:

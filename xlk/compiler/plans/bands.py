@@ -1,0 +1,46 @@
+"""How a GPU's work-groups share out the pixels of a layer.
+
+Each takes a *band*: a run of pixels, with all their channels. The size of a band follows from the
+count of pixels alone, so that the layers of one map agree on it, and can then share a launch.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from xlk.core.layout import ceil_div
+from xlk.core.target import Target, Vendor
+
+MAX_BAND = 256
+
+
+class Habits(NamedTuple):
+    """What a vendor's compiler builds without spilling, and what its GPUs need. A vector is of four."""
+
+    items: int  # that keep one compute unit busy
+    pixels: int  # the most that a work-item has
+    sums: int  # the most vectors that it adds to
+    window_sums: int  # the same, if it has windows to keep track of
+    terms: int  # vectors of multiply-adds in a turn of its inner loop
+    load: int  # what a load costs, compared to the others'
+
+
+# Intel's compute unit is one small core of seven threads, where the others' hold whole work-groups.
+# It also takes five instructions for each load's address.
+HABITS: dict[Vendor, Habits] = {
+    "amd": Habits(256, 4, 8, 8, 32, 1),
+    "nvidia": Habits(256, 8, 16, 16, 64, 1),
+    "apple": Habits(256, 4, 8, 8, 32, 1),
+    "intel": Habits(64, 4, 12, 8, 96, 4),
+    "other": Habits(256, 4, 8, 8, 32, 1),
+}
+
+
+def groups_to_fill(target: Target) -> int:
+    return ceil_div(target.compute_units * HABITS[target.vendor].items, target.max_group)
+
+
+def usual_band(pixels: int, target: Target) -> int:
+    """A power of two. It leaves 1.5 times the groups that fill the device, to even them out."""
+    most = max(1, 2 * pixels // (3 * groups_to_fill(target)))
+    return min(1 << (most.bit_length() - 1), MAX_BAND)
