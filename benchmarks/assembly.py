@@ -24,16 +24,17 @@ class Loop:
 
 
 def busiest_loop(assembly: str, dialect: Dialect) -> Loop:
-    """The loop with the most multiply-adds of its own, or an empty one if no loop has any."""
+    """The innermost loop with the most multiply-adds, or an empty one if no such loop has any."""
     lines = [re.sub(dialect.noise, "", line).strip() for line in assembly.splitlines()]
     lines = [line for line in lines if line]
     bodies = list(_bodies(lines, dialect))
     loops = [Loop()]
     for body in bodies:
-        own = body.difference(*(inner for inner in bodies if inner < body))
-        text = "\n".join(lines[i] for i in sorted(own))
+        if any(inner < body for inner in bodies):
+            continue
+        text = "\n".join(lines[i] for i in sorted(body))
         # AMD writes two operations that issue together on one line, with `::` between them.
-        count = sum(1 + lines[i].count("::") for i in own if not lines[i].endswith(":"))
+        count = sum(1 + lines[i].count("::") for i in body if not lines[i].endswith(":"))
         loops.append(Loop(count, len(re.findall(dialect.multiply_add, text)), text))
     return max(loops, key=lambda loop: loop.multiply_adds)
 

@@ -32,6 +32,8 @@ _TINY_WORK, _BURST, _HELD = 2**15, 4, 64
 _SHORT_CHAIN, _LONGEST_CHAIN = 5_000_000, 100_000_000
 _POLL_SECONDS = 2e-5
 
+Enqueued = tuple[Any, tuple[int, ...], tuple[int, ...]]  # a kernel, its grid and its local size
+
 queues: weakref.WeakSet[CommandQueue] = weakref.WeakSet()
 
 
@@ -177,6 +179,25 @@ class CommandQueue:
         self._note_a_command()
         self._after_a_launch(self._enqueued(kernel, grid, local, cost))
 
+    def launch_all(self, launches: Sequence[Enqueued], cost: float) -> None:
+        """Kernels whose arguments are set. The device is started on the first while the rest are
+        enqueued."""
+        other_threads.last_launches[threading.get_ident()] = now = time.monotonic()
+        if now > self.pool.next_tick:
+            self.pool.tick(now)
+        self._open_gate()
+        self._tiny = 0
+        self._note_a_command()
+        event, enqueue, queue = self._enqueued(*launches[0], cost), self._enqueue, self.cl_queue
+        if self._flushes:
+            queue.flush()
+        for kernel, grid, local in launches[1:]:
+            try:
+                event = enqueue(queue, kernel, grid, local)
+            except self._cl.Error:
+                event = self._enqueued(kernel, grid, local, 0)
+        self._after_a_launch(event, len(launches))
+
     def _enqueued(
         self, kernel: Any, grid: tuple[int, ...], local: tuple[int, ...], cost: float
     ) -> Any:
@@ -187,13 +208,13 @@ class CommandQueue:
             self._make_room(error)
             return self._enqueue(self.cl_queue, kernel, grid, local)
 
-    def _after_a_launch(self, event: Any) -> None:
+    def _after_a_launch(self, event: Any, launches: int = 1) -> None:
         if self._flushes and (self._tiny <= _BURST or not self._tiny % _HELD or self.is_shared):
             self.cl_queue.flush()
         if self.orphans or self._outliving:
             self._keep_orphans_until(event)
-        self._count += 1
-        if not self._count % BATCH:
+        self._count += launches
+        if self._count % BATCH < launches:
             earlier, self._milestone = self._milestone, event
             if earlier is not None:
                 self._wait(earlier)

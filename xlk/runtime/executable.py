@@ -3,29 +3,21 @@
 from __future__ import annotations
 
 import itertools
-import math
-import struct
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from xlk.compiler.codegen.kernel import Launch
 from xlk.compiler.plans.plan import Plan
-from xlk.runtime import adapter, driver, profiler
+from xlk.runtime import driver
 from xlk.runtime.build import programs
 from xlk.runtime.command_queue import translate
 from xlk.runtime.device import Device
+from xlk.runtime.launches import BoundSteps, Step
 from xlk.runtime.pocl.chain import Chain
 from xlk.runtime.pool import Memory, size_class
 
 _NO_CONSTANTS: dict[int, Any] = {}
-
-
-class GroupTooLarge(Exception):
-    """A built kernel allows only `limit` work-items in a group: the plan must be made again."""
-
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
 
 
 @dataclass(frozen=True)
@@ -45,78 +37,6 @@ class Place:
 
     _storage: Memory
     _offset: int
-
-
-class _Step:
-    """One launch."""
-
-    __slots__ = (
-        "buffers", "cost", "grid", "has_items", "kernel", "local", "name", "packing", "queue",
-        "scalars", "set_bytes", "sizes", "source", "spilled",
-    )  # fmt: skip
-
-    def __init__(self, device: Device, launch: Launch, kernel: Any) -> None:
-        cl = driver.opencl()
-        self.queue, self.kernel = device._queue, kernel
-        info = cl.kernel_work_group_info.WORK_GROUP_SIZE
-        limit = self.kernel.get_work_group_info(info, device._cl_device)
-        if math.prod(launch.local) > limit:
-            raise GroupTooLarge(limit)
-        self.name, self.source, self.has_items = launch.name, launch.source, launch.items > 0
-        self.grid, self.local, self.cost = launch.grid, launch.local, launch.cost
-        binding = launch.binding
-        self.buffers, self.scalars, self.sizes = binding.buffers, binding.scalars, binding.sizes
-        self.packing, self.set_bytes = binding.packing, adapter.bytes_setter(self.kernel)
-        self.spilled = self._buffer(binding.spilled) if binding.spilled else None
-
-    def _buffer(self, data: bytes) -> Any:
-        cl = driver.opencl()
-        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-        return cl.Buffer(self.queue.context, flags, hostbuf=data)
-
-    @property
-    def sources(self) -> list[str]:
-        return [self.source]
-
-    def parts(self) -> list[object]:
-        return [self, self.set_bytes, self.buffers, self.scalars, *self.buffers, *self.scalars]
-
-    def run(self, slots: Sequence[Any]) -> None:
-        with self.queue.lock:
-            self.queue.make_way()
-            self._launch(slots)
-
-    def _launch(self, slots: Sequence[Any]) -> None:
-        kernel = self.kernel
-        numbers: list[float] = []
-        position = 0
-        for slot, offset in self.buffers:
-            tensor = slots[slot]
-            kernel.set_arg(position, tensor._storage.buffer)
-            numbers.append(tensor._offset + offset)
-            position += 1
-        for slot, convert in self.scalars:
-            numbers.append(convert(slots[slot]))
-        self.set_bytes(position, struct.pack(self.packing, *numbers) + self.sizes)
-        if self.spilled is not None:
-            kernel.set_arg(position + 1, self.spilled)
-        if profiler.active.get():
-            seconds = self.queue.launch_timed(kernel, self.grid, self.local)
-            profiler.record(self.name, self.source, seconds)
-        else:
-            self.queue.launch(kernel, self.grid, self.local, self.cost)
-
-    def prime(self) -> None:
-        """With zeros for its sizes, a kernel that shares out items has none."""
-        if self.has_items:
-            count, size = len(self.buffers), struct.calcsize(self.packing) + len(self.sizes)
-            zeros = self._buffer(bytes(1 if self.spilled is None else self.spilled.size))
-            for position in range(count):
-                self.kernel.set_arg(position, zeros)
-            self.set_bytes(count, bytes(size))
-            if self.spilled is not None:
-                self.kernel.set_arg(count + 1, zeros)
-            self.queue.launch(self.kernel, self.grid, self.local, math.inf)
 
 
 class _LateStep:
@@ -140,17 +60,21 @@ class _LateStep:
 
 
 def _steps(
-    device: Device, launches: Sequence[Launch], constants: Mapping[int, Any]
-) -> Iterator[_Step | _LateStep | Chain]:
+    device: Device, launches: Sequence[Launch], constants: Mapping[int, Any], is_replay: bool
+) -> Iterator[Step | BoundSteps | _LateStep | Chain]:
     """Neighbours that can be called as functions become one chain."""
     kernels = [None if type(x) is LateLaunch else programs.kernel(device, x) for x in launches]
     pairs = zip(kernels, launches, strict=True)
-    for are_functions, group in itertools.groupby(pairs, lambda pair: type(pair[0]) is int):
-        if are_functions:
-            yield Chain(device._queue, list(group), constants)  # type: ignore[arg-type]
-            continue
-        for kernel, x in group:
-            yield _LateStep(device, x) if isinstance(x, LateLaunch) else _Step(device, x, kernel)
+    for kind, group in itertools.groupby(pairs, lambda pair: type(pair[0])):
+        run: list[tuple[Any, Any]] = list(group)
+        if kind is int:
+            yield Chain(device._queue, run, constants)
+        elif kind is type(None):
+            yield from (_LateStep(device, launch) for _, launch in run)
+        elif is_replay and len(run) > 1:
+            yield BoundSteps(device, run, constants)
+        else:
+            yield from (Step(device, launch, kernel) for kernel, launch in run)
 
 
 def _keepable(launches: Sequence[Launch], constants: Mapping[int, Any]) -> dict[int, Any]:
@@ -179,7 +103,7 @@ class Executable:
             if constants is not None:
                 programs.build_together(device, [x for x in plan.launches if type(x) is Launch])
             kept = _keepable(plan.launches, constants) if constants else _NO_CONSTANTS
-            self._steps = list(_steps(device, plan.launches, kept))
+            self._steps = list(_steps(device, plan.launches, kept, constants is not None))
         first = self._steps[0] if len(self._steps) == 1 else None
         self.chain = first if isinstance(first, Chain) else None  # if that is all of it
         self._scalars = [scalar for step in self._steps[1:] for scalar in step.scalars]
@@ -208,8 +132,8 @@ class Executable:
 
     def prime(self) -> None:
         """Launches each CPU kernel with no work. PoCL compiles again at the first launch."""
-        launched = {id(step.kernel): step for step in self._steps if isinstance(step, _Step)}
-        for step in launched.values():
+        steps = (step for step in self._steps if isinstance(step, Step | BoundSteps))
+        for step in (launched := {tuple(step.sources): step for step in steps}).values():
             with self._queue.lock, self._queue.errors():
                 self._queue.make_way()
                 step.prime()

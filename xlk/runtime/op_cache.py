@@ -19,7 +19,8 @@ from xlk.runtime import general_plans
 from xlk.runtime.build import programs
 from xlk.runtime.build.programs import counters
 from xlk.runtime.device import Device
-from xlk.runtime.executable import Executable, GroupTooLarge
+from xlk.runtime.executable import Executable
+from xlk.runtime.launches import GroupTooLarge
 
 entries: Cache[Hashable, Executable] = Cache(4096)
 _asked_about: set[tuple[str, ...]] = set()

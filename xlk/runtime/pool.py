@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import itertools
 import mmap
 import threading
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from xlk.errors import DeviceError, OutOfMemoryError
 from xlk.runtime import driver
 from xlk.runtime.pocl import traits
 
+_numbers = itertools.count()  # that tell one buffer from any other, gone or not
 _HUGE_PAGE = 2**21
 _IDLE_BYTES = 2**27  # that the pool may always keep
 # Beyond those, a buffer is freed once it has not been taken for so many ticks. The pool's clock
@@ -197,7 +199,7 @@ class Pool:
                         buffer = self._buffer_type(
                             self._context, self.flags, min(size, self._largest)
                         )
-                        buffer.address = 0
+                        buffer.address, buffer.number = 0, next(_numbers)
                         if self._map_queue is not None:
                             _find_in_the_host(self._map_queue, buffer)
                         self._allocations += 1

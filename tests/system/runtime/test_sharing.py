@@ -399,15 +399,15 @@ def commands(request, monkeypatch):
     """For each launch, the addresses and the flags of its buffers that are the host's memory."""
     device = launching_device()
     queue, seen = device._queue, []
-    run = executable._Step.run
+    bind = Step.bind
 
     def watched(step, slots):
         storages = {slots[slot]._storage for slot, _ in step.buffers}
         own = {x.buffer.int_ptr: x for x in storages if type(x) is HostStorage}.values()
         seen.append(sorted((x.address, x.address + x.buffer.size, x.buffer.flags) for x in own))
-        run(step, slots)
+        bind(step, slots)
 
-    monkeypatch.setattr(executable._Step, "run", watched)
+    monkeypatch.setattr(Step, "bind", watched)
     monkeypatch.setattr(queue.host_memory, "_grain", max(request.param, queue.host_memory._grain))
     monkeypatch.setattr(sharing, "_places", Cache(256))
     with xlk.use_device(device):

@@ -19,7 +19,7 @@ _MAX_SPLIT_SUMS, _MAX_PARTS = 4, 32
 _CANDIDATES = 6
 _FULL = 0.88  # the share of useful products below which a block is distrusted, as one is that idles
 # In cycles of a compute unit: a launch, a load that is waited for, and a wave's start and stores.
-_LAUNCH, _LATENCY, _SETTING_UP = 6000, 250, 40
+_LAUNCH, _LATENCY, _SETTING_UP = 10000, 250, 40
 _LOOPING = 16  # for each turn of a loop, with its pointers
 _RESIDENT = 4  # work-groups that hide one another's waits
 _FLOATS_PER_CYCLE = 8  # from the cache that all the units share
@@ -154,4 +154,5 @@ def _cycles(layer: Layer, block: Block, target: Target) -> float:
     outputs = block.across * block.vectors * layer.lanes
     fetching = layer.inputs * (outputs * layer.taps + block.band) / _FLOATS_PER_CYCLE
     waiting = ceil_div(block.jobs, target.max_group) * (turns + block.parts / 8) * _LATENCY
-    return each * max(issuing, fetching) + ceil_div(each, _RESIDENT) * waiting
+    both = each * max(issuing, fetching), ceil_div(each, _RESIDENT) * waiting
+    return max(both) + min(both) / 3  # they overlap, but not wholly
