@@ -16,7 +16,8 @@ from tests.support import assert_same, counting, device_with, launching_device, 
 from xlk import image
 from xlk.calls import sharing
 from xlk.core.cache import Cache
-from xlk.runtime import driver, executable
+from xlk.runtime import driver
+from xlk.runtime.launches import Step
 from xlk.runtime.host import staging
 from xlk.runtime.host.host_memory import HostStorage
 
