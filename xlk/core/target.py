@@ -29,6 +29,7 @@ class Target:
     max_allocation: int = 2**33
     # How the CPU multiplies four bytes at a time: exactly, or adding pairs in 16 bits on the way.
     byte_products: Literal["vnni", "pairs", None] = None
+    pair_products: bool = False  # whether it multiplies bfloat16 twice as fast as float32
     # A general plan has kernels that serve every size: no extent or stride enters their source.
     general: bool = False
     # A warming plan is a general one that is built and never run. It also has the kernels that only

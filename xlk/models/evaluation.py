@@ -22,6 +22,7 @@ from xlk.models.graph import Graph, Items, Node, branches, describe, with_branch
 from xlk.models.ops import OPS
 from xlk.models.ops.layout import pointwise
 from xlk.models.ops.table import running_node
+from xlk.models.precision import made_fast
 from xlk.models.turns import Replays
 from xlk.runtime.device import Device
 from xlk.tensor import Tensor
@@ -41,11 +42,13 @@ class _TooLong(Exception):
 class PlacedGraph:
     """A graph whose constants go to a device as the ops ask for them."""
 
-    def __init__(self, graph: Graph, device: Device) -> None:
+    def __init__(self, graph: Graph, device: Device, is_fast: bool) -> None:
         self.device = device
         self._constants: dict[int, Constant] = {}  # branches may share an array
         self._loops: dict[int, Replays] = {}
-        self._graph = self._placed(graph)
+        self._graph = self._given = self._placed(graph)
+        if is_fast:
+            self._graph = made_fast(self._given, device._target)
         self.head, self.tail = stages.split(self._graph)
 
     def _placed(self, graph: Graph) -> Graph:
@@ -63,7 +66,7 @@ class PlacedGraph:
             constants = {name: host(x) for name, x in graph.constants.items()}
             return replace(with_branches(graph, restored), constants=constants)
 
-        return restored(self._graph)
+        return restored(self._given)
 
     def __call__(self, inputs: Sequence[Value]) -> list[Value]:
         """The results of the head. There are none if its loops are too long to unroll."""

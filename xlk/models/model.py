@@ -42,6 +42,7 @@ from xlk.tracing.rehearsal import Rehearsal
 from xlk.tracing.tape import Tape, identity
 
 if TYPE_CHECKING:
+    from xlk.models import Precision
     from xlk.models.evaluation import PlacedGraph, Value
 
 _MAX_PLANS = 256
@@ -54,7 +55,10 @@ class Model:
     """A model on a device, from `xlk.load_model`. Call it with its inputs, by position or by name,
     to get its one output, or a tuple of them in the file's order."""
 
-    def __init__(self, source: ModelFile | Graph, device: Device) -> None:
+    def __init__(
+        self, source: ModelFile | Graph, device: Device, precision: Precision = "float32"
+    ) -> None:
+        self._precision = precision
         # The graph before the passes, which take the optional inputs for weights.
         self._as_read: Callable[[], Graph]
         if isinstance(source, ModelFile):
@@ -83,7 +87,7 @@ class Model:
         with self._lock:
             if not isinstance(source := self._source, PlacedGraph):
                 graph = source.graph() if isinstance(source, ModelFile) else source
-                source = self._source = PlacedGraph(graph, self._device)
+                source = self._source = PlacedGraph(graph, self._device, self._precision == "fast")
             return source
 
     @property
@@ -109,6 +113,11 @@ class Model:
     @property
     def device(self) -> Device:
         return self._device
+
+    @property
+    def precision(self) -> Precision:
+        """As it was given to `load_model`."""
+        return self._precision
 
     def __call__(self, /, *inputs: TensorLike, **named: TensorLike) -> Any:
         results = self._taking(inputs, named)._results(inputs, named)
@@ -147,7 +156,7 @@ class Model:
             return self
         with self._lock:
             return self._variants.use(given) or self._variants.keep(
-                given, Model(simplified(self._as_read(), given), self._device)
+                given, Model(simplified(self._as_read(), given), self._device, self._precision)
             )
 
     def _rehearse_head(self, values: Sequence[Any], known: Mapping[str, HostArray]) -> Rehearsal:
@@ -206,7 +215,7 @@ class Model:
         if (found := self._planned.use(key := (form, device._target.choices))) is not None:
             return found
         picks = sorted(device._target.choices.picks.items())
-        about = programs.disk_key(device, repr(device._target)), picks, form
+        about = programs.disk_key(device, repr(device._target)), picks, form, self._precision
         if (found := saved.load(self._key, about, partial(planned.from_record, device))) is None:
             is_quick = self._plans.is_warmed and not is_asked_for
             if is_quick or len({identity(x._storage) for x in tensors}) < len(tensors):
@@ -349,10 +358,11 @@ class Model:
     def __getstate__(self) -> dict[str, Any]:
         """The simplified graph with plain weights, as packed ones suit only one kind of device."""
         graph = self._as_read() if self._optional_inputs else self._graph.on_host()
-        return state_of(graph=stored.to_plain(graph))
+        return state_of(graph=stored.to_plain(graph), precision=self._precision)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Model.__init__(self, stored.from_plain(arguments_of(self, state)["graph"]), get_device())
+        given = {"precision": "float32", **arguments_of(self, state)}
+        Model.__init__(self, stored.from_plain(given["graph"]), get_device(), given["precision"])
 
 
 def _form(tensors: Sequence[Tensor], known: Mapping[str, HostArray]) -> Hashable:

@@ -123,6 +123,8 @@ class Conv2d:
     device once, in the order that its kernel reads fastest. `activation` is a name such as "relu"
     or a function of tensors; an elementwise one runs inside the convolution's kernel."""
 
+    _in_pairs = False
+
     def __init__(
         self,
         weight: TensorLike,
@@ -142,7 +144,8 @@ class Conv2d:
             # An array is uploaded in its packed order, which takes no kernel.
             is_array = type(weight) is np.ndarray
             weight = transfers.host_array(weight) if is_array else as_tensor(weight, device)
-            self._filters = checked_filters(weight.shape, stride, padding, dilation, groups, layout)
+            filters = checked_filters(weight.shape, stride, padding, dilation, groups, layout)
+            self._filters = filters._replace(in_pairs=self._in_pairs)
             self._bias = own_bias(bias, self.out_channels, device)
             if is_array:
                 packing = Packing.choose(self._filters, device._target)
@@ -169,7 +172,7 @@ class Conv2d:
         return apply_layer("Conv2d", layer, x, self._bias, self._activation, out=out)
 
     def _settings(self) -> dict[str, Any]:
-        _, groups, window, layout = self._filters
+        _, groups, window, layout, _ = self._filters
         return {
             "stride": window.stride,
             "padding": window.padding or "same",

@@ -107,6 +107,7 @@ def _describe(device: Any, *, is_cpu: bool) -> Target:
     # schedules for minutes, and runs them several times slower.
     acts_as_cpu = is_cpu and device.platform.name != "rusticl"
     for_cpu = forced == "cpu" or (acts_as_cpu and not forced)
+    flags = _cpu_flags() if for_cpu and is_cpu and traits.is_pocl(device) else []
     vendors = (name for word, name in _VENDORS.items() if word in device.vendor.lower())
     return Target(
         schedule="cpu" if for_cpu else "gpu",
@@ -119,19 +120,22 @@ def _describe(device: Any, *, is_cpu: bool) -> Target:
         local_memory=min(32768, device.local_mem_size),
         fp64="cl_khr_fp64" in device.extensions,
         max_allocation=device.max_mem_alloc_size,
-        byte_products=_byte_products(width)
-        if for_cpu and is_cpu and traits.is_pocl(device)
-        else None,
+        byte_products=_byte_products(width, flags),
+        # Intel's cores have the instruction too, but none has been measured to gain from it.
+        pair_products=width >= 16 and "avx512_bf16" in flags and "AMD" in device.vendor,
     )
 
 
-def _byte_products(width: int) -> Literal["vnni", "pairs", None]:
-    """By the CPU's own flags: PoCL 3.1 takes a Zen 5 for a Skylake, which has no VNNI."""
+def _cpu_flags() -> list[str]:
+    """The CPU's own: PoCL 3.1 takes a Zen 5 for a Skylake, which lacks its newer instructions."""
     try:
         with Path("/proc/cpuinfo").open() as lines:
-            flags = next((line.split() for line in lines if line.startswith("flags")), [])
+            return next((line.split() for line in lines if line.startswith("flags")), [])
     except OSError:
-        return None
+        return []
+
+
+def _byte_products(width: int, flags: list[str]) -> Literal["vnni", "pairs", None]:
     if width < 8 or "avx2" not in flags:
         return None
     return "vnni" if ("avx512_vnni" if width >= 16 else "avx_vnni") in flags else "pairs"

@@ -97,7 +97,7 @@ class Step:
 
 class BoundSteps:
     """Launches in a row, each with a kernel object of its own that keeps its arguments. The pool
-    hands a replay the same buffers as a rule, so a run sets only those of its inputs and results."""
+    hands a replay the same buffers as a rule, so a run sets only its inputs and results."""
 
     def __init__(
         self, device: Device, launches: Sequence[tuple[Any, Launch]], constants: Mapping[int, Any]

@@ -268,7 +268,8 @@ class Operand(Strided, Source):
     def vload_some(
         self, width: int, *index: Index, axis: int = -1, count: Index | None = None
     ) -> str:
-        if count is None or width == 1 or not self.is_unit(axis) or self.dtype != self.value_dtype:
+        is_decoded = self.value_dtype in (self.dtype, dtypes.compute_dtype(self.dtype))
+        if count is None or width == 1 or not self.is_unit(axis) or not is_decoded:
             return self.vload(width, *index, axis=axis, count=count)
         return self.read_vector(width, self.pointer(*index), count)
 

@@ -337,6 +337,7 @@ class KernelBuilder:
     ) -> Finish:
         """`sources` are for the expression's leaves, and None is for the value that is stored."""
 
+        expression = vectors.unrounded(expression)
         scalar = self.function(expression, round_result=False)
         leaves = ex.arguments(expression)
         by_lanes = self._arguments.in_bands and vectors.has_float_ends(expression)

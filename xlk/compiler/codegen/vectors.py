@@ -51,6 +51,15 @@ def _has_form(x: ex.Expression) -> bool:
     return is_known and all(map(_is_float, x.args))
 
 
+def unrounded(expression: ex.Expression) -> ex.Expression:
+    """Without a last cast of a float32 to 16 bits, which the store does anyway."""
+    is_cast = isinstance(expression, ex.Operation) and expression.code == "{0}"
+    if is_cast and expression.dtype in (dtypes.float16, dtypes.bfloat16):
+        (value,) = expression.args  # type: ignore[union-attr]
+        return value if _is_float(value) else expression
+    return expression
+
+
 def has_vector_form(expression: ex.Expression) -> bool:
     return _is_float(expression) and all(map(_has_form, ex.in_order(expression)))
 

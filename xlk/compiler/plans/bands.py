@@ -15,11 +15,11 @@ MAX_BAND = 256
 
 
 class Habits(NamedTuple):
-    """What a vendor's compiler builds without spilling, and what its GPUs need. A vector is of four."""
+    """What a vendor's GPUs need, and what its compiler builds without spilling."""
 
     items: int  # that keep one compute unit busy
     pixels: int  # the most that a work-item has
-    sums: int  # the most vectors that it adds to
+    sums: int  # the most vectors of four that it adds to
     window_sums: int  # the same, if it has windows to keep track of
     terms: int  # vectors of multiply-adds in a turn of its inner loop
     load: int  # what a load costs, compared to the others'

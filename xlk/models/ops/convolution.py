@@ -13,12 +13,16 @@ from xlk import nn
 from xlk.calls.transfers import HostArray
 from xlk.compiler.plans.window import PaddingLike
 from xlk.core import dtypes
+from xlk.core.dtypes import DType
 from xlk.models.constants import Constant, as_tensor, upload
 from xlk.models.ops import volumes
 from xlk.models.ops.elementwise import converted
+from xlk.models.ops.layout import pointwise
 from xlk.models.ops.shapes import pad, pad_widths
 from xlk.models.ops.table import OPS, ints, op
 from xlk.models.ops.windows import as_images, from_images, geometry
+from xlk.models.precision import Weights
+from xlk.runtime.device import Device
 from xlk.tensor import Tensor
 
 # A pointwise op to apply to a layer's result: its name, the numbers that are its other operands,
@@ -51,6 +55,7 @@ def convolution(
     *,
     group: int = 1,
     activation: Activation | None = None,
+    weights: Weights | None = None,
     **attributes: Any,
 ) -> Tensor:
     """The passes add the activation, and the margins, which are the operands of a Pad before it."""
@@ -75,14 +80,41 @@ def convolution(
         return from_images(activate(y) if activate else y, x.ndim)
 
     def pack(array: HostArray) -> nn.Conv2d:
-        plain, offsets = array.reshape(shape), bias and bias.host()
-        with xlk.use_device(x.device):
-            return nn.Conv2d(plain, offsets, *settings, activation=activate, layout="NHWC")
+        return _layer(x.device, array.reshape(shape), bias, settings, activation, weights)
 
-    layer = weight.packed(("Conv", bias, settings, activation), pack, weight_of)
+    key = "Conv", bias, settings, activation, weights
+    layer = weight.packed(key, pack, None if weights else weight_of)
     # A first layer gathers its windows in any case, so it reads planes as they are.
     gathers = x.ndim == 4 and group == 1 and x.shape[1] <= 4 and max(window.kernel) > 1
     return from_images(layer(xlk.moveaxis(x, 1, -1) if gathers else as_images(x)), x.ndim)
+
+
+class _PairedConv2d(nn.Conv2d):
+    _in_pairs = True
+
+
+def _layer(
+    device: Device,
+    weight: HostArray,
+    bias: Constant | None,
+    settings: tuple[Any, ...],
+    activation: Activation | None,
+    weights: Weights | None,
+) -> nn.Conv2d:
+    offsets = bias and bias.host()
+    if weights is Weights.HALVES:  # the bias keeps the result in float32
+        offsets = np.zeros(len(weight), np.float32) if offsets is None else offsets
+        weight = weight.astype(np.float16)
+    kind = _PairedConv2d if weights is Weights.PAIRS else nn.Conv2d
+    with xlk.use_device(device):
+        return kind(weight, offsets, *settings, activation=as_function(activation), layout="NHWC")
+
+
+@op("Narrow", internal=True)
+def narrow(x: Tensor, *, to: DType, least: int = 0) -> Any:
+    """A float32 tensor of at least so many elements is stored in 16 bits: see precision.py."""
+    is_large = x.dtype == dtypes.float32 and x.size >= least
+    return pointwise(lambda x: x.astype(to), x) if is_large else x
 
 
 @op("MatMul", packs=["b", "bias"])
@@ -92,14 +124,15 @@ def matmul(
     bias: Constant | None = None,
     *,
     activation: Activation | None = None,
+    weights: Weights | None = None,
 ) -> Tensor:
     """The passes add the bias and the activation, if b is a constant matrix."""
     if isinstance(b, Tensor) or b.ndim != 2:
         return xlk.matmul(a, as_tensor(b))
 
     is_float = dtypes.is_float(a.dtype) and a.size and b.size and a.shape[-1:] == b.shape[:1]
-    if a.device._target.schedule == "gpu" and is_float:
-        return _as_convolution(a, b, bias, activation)
+    if is_float and (weights or a.device._target.schedule == "gpu"):
+        return _as_convolution(a, b, bias, activation, weights)
 
     def pack(array: HostArray) -> nn.Linear:
         plain = upload(array.T, a.device)
@@ -109,16 +142,22 @@ def matmul(
 
 
 def _as_convolution(
-    a: Tensor, b: Constant, bias: Constant | None, activation: Activation | None
+    a: Tensor,
+    b: Constant,
+    bias: Constant | None,
+    activation: Activation | None,
+    weights: Weights | None,
 ) -> Tensor:
-    """A GPU's 1x1 convolution suits the sizes of a network better, and can share its launch."""
+    """On a GPU, a 1x1 convolution suits the sizes of a network better, and can share its launch. It
+    is also the layer that takes weights in 16 bits."""
 
     def pack(array: HostArray) -> nn.Conv2d:
-        weight, activate = array.T[:, :, None, None], as_function(activation)
-        with xlk.use_device(a.device):
-            return nn.Conv2d(weight, bias and bias.host(), activation=activate, layout="NHWC")
+        return _layer(a.device, array.T[:, :, None, None], bias, (), activation, weights)
 
-    layer = b.packed(("MatMul", bias, activation), pack, lambda x: weight_of(x)[:, :, 0, 0].T)
+    def unpack(layer: nn.Conv2d) -> HostArray:
+        return weight_of(layer)[:, :, 0, 0].T
+
+    layer = b.packed(("MatMul", bias, activation, weights), pack, None if weights else unpack)
     return layer(a.reshape(1, -1, a.shape[-1])).reshape(*a.shape[:-1], b.shape[1])
 
 

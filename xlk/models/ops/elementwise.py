@@ -120,7 +120,15 @@ def clip(x: Array, low: Array = None, high: Array = None) -> Array:
         return x
     # Before opset 11 the bounds were float32 attributes, whatever the dtype of x.
     bounds = [None if bound is None else converted(bound, x.dtype) for bound in (low, high)]
+    if isinstance(x, Tensor) and all(type(b) is np.float32 and np.isfinite(b) for b in bounds):
+        return _between(x, *bounds)
     return namespace(x, low, high).clip(x, *bounds)
+
+
+def _between(x: Tensor, low: Any, high: Any) -> Tensor:
+    """`clip` takes three times the instructions, as it allows for bounds that are NaN."""
+    raised = xlk.where(x < low, low, x)
+    return xlk.where(raised > high, high, raised)
 
 
 @op("IsInf", folds=True, pointwise=True)
@@ -204,7 +212,7 @@ def geglu(gate: Tensor, value: Tensor, *, approximate: str = "none") -> Tensor:
 
 @op("HardSigmoid", pointwise=True)
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return xlk.clip(x * alpha + beta, 0.0, 1.0)
+    return _between(x * alpha + beta, 0.0, 1.0)
 
 
 @op("ThresholdedRelu", pointwise=True)

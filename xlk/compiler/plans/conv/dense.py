@@ -67,7 +67,7 @@ class WindowLoader(Loader):
         return self._kernel.render(f"conv/{template}.cl.j2", **shared, **parameters)
 
 
-def _matrices(view: View, channels_last: bool) -> View | None:
+def matrices(view: View, channels_last: bool) -> View | None:
     """(group, pixel, channel), or else (image, group, channel, pixel), if the strides allow."""
     images, height, width, groups, channels = view.shape
     if channels_last:
@@ -76,7 +76,7 @@ def _matrices(view: View, channels_last: bool) -> View | None:
 
 
 def can_store(out: View, layout: str) -> bool:
-    return _matrices(out, layout == "NHWC") is not None
+    return matrices(out, layout == "NHWC") is not None
 
 
 def emit(plan: Plan, problem: Convolution, weight: View) -> None:
@@ -84,13 +84,13 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
     last, depth = problem.channels_last, math.prod(weight.shape[2:5])
 
     def as_result(view: View) -> View:
-        matrices = _matrices(view, last)
-        assert matrices is not None
-        return matrices
+        found = matrices(view, last)
+        assert found is not None
+        return found
 
     out, epilogue = as_result(problem.out), with_operands(problem.epilogue, as_result)
     pixels: View | MakeLoader = partial(WindowLoader, problem)
-    if problem.is_pointwise and (plain := _matrices(problem.x, last)):
+    if problem.is_pointwise and (plain := matrices(problem.x, last)):
         pixels = swap_last(plain) if last else plain
 
     flat = weight.reshape((*weight.shape[:2], depth, *weight.shape[5:]))

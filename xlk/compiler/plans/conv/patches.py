@@ -33,6 +33,7 @@ class Patch(NamedTuple):
     channel: int
     distances: list[int]
     is_plain: bool  # a row of it, or of a plane, is a stretch of the input's memory
+    in_pairs: bool  # it holds the bits of bfloat16, and a tap is two channels
 
 
 def _takes_dots(plan: Plan, problem: Convolution) -> bool:
@@ -52,26 +53,29 @@ def _tiles(plan: Plan, problem: Convolution) -> list[Tile]:
     return [tile.taller(plan.target) for tile in tiles]
 
 
-def _patch(plan: Plan, problem: Convolution, tile: Tile) -> Patch:
+def _patch(plan: Plan, problem: Convolution, tile: Tile, in_pairs: bool = False) -> Patch:
     """It lies as the input does: by pixels, or by planes within each row."""
     rows, columns, x = problem.rows, problem.columns, problem.x
     inputs = x.shape[4]
-    strip = round_up(max(1, min(_MAX_STRIP, _LINE // (inputs * columns.stride))), tile.height)
+    strip = round_up(
+        max(1, min(_MAX_STRIP, (_LINE << in_pairs) // (inputs * columns.stride))), tile.height
+    )
     width = (strip - 1) * columns.stride + columns.span
     has_planes = abs(x.strides[2]) < abs(x.strides[4])
-    by_planes = inputs == 1 or (has_planes and not _takes_dots(plan, problem))
+    by_planes = inputs == 1 or (has_planes and not in_pairs and not _takes_dots(plan, problem))
     column, channel = (1, round_up(width, tile.lanes)) if by_planes else (inputs, 1)
     row = round_up(inputs * (channel if by_planes else width), tile.lanes)
-    taps = itertools.product(range(rows.kernel), range(columns.kernel), range(inputs))
+    taps = itertools.product(
+        range(rows.kernel), range(columns.kernel), range(0, inputs, 1 + in_pairs)
+    )
     distances = [
         i * rows.dilation * row + j * columns.dilation * column + c * channel for i, j, c in taps
     ]
     is_dense = x.strides[2] == 1 if by_planes else x.strides[2::2] == (inputs, 1)
-    is_plain = is_dense and x.dtype == problem.dtype
-    size = max(
-        _CAPACITY, min(_MAX_SIZE // row * row, (rows.span + 5 * rows.stride) * row), rows.span * row
-    )
-    return Patch(size, strip, width, row, column, channel, distances, is_plain)
+    is_plain = is_dense and (in_pairs or x.dtype == problem.dtype)
+    ample = min((_MAX_SIZE << in_pairs) // row, rows.span + 5 * rows.stride) * row
+    size = max(_CAPACITY << in_pairs, ample, rows.span * row)
+    return Patch(size, strip, width, row, column, channel, distances, is_plain, in_pairs)
 
 
 def suits(plan: Plan, problem: Convolution, weight: View) -> bool:
@@ -82,12 +86,13 @@ def suits(plan: Plan, problem: Convolution, weight: View) -> bool:
     return _patch(plan, problem, _tiles(plan, problem)[0]).size <= _MAX_SIZE
 
 
-def emit(plan: Plan, problem: Convolution, weight: View) -> None:
-    """`weight` is (group, panel, row, column, input, output in the panel)."""
-    target, kernel = plan.target, plan.kernel()
-    fitting = (x for x in _tiles(plan, problem) if _patch(plan, problem, x).size <= _MAX_SIZE)
-    tile = plan.choose("patch tile", fitting)
-    patch, rows = _patch(plan, problem, tile), problem.rows
+def emit(plan: Plan, problem: Convolution, weight: View, *, in_pairs: bool = False) -> None:
+    """`weight` is (group, panel, row, column, input, output in the panel). `in_pairs`, it is as in
+    pairs.py, and the patch holds bfloat16."""
+    target, kernel, rows = plan.target, plan.kernel(), problem.rows
+    patches = {x: _patch(plan, problem, x, in_pairs) for x in _tiles(plan, problem)}
+    fitting = (x for x, patch in patches.items() if in_pairs or patch.size <= _MAX_SIZE)
+    patch = patches[tile := plan.choose("patch tile", fitting)]
     images, height, width, groups, outputs = problem.out.shape
     across = ceil_div(width, patch.strip)
     strip = round_up(ceil_div(width, across), tile.height)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from xlk.compiler.codegen.kernel import Epilogue
 from xlk.compiler.codegen.view import View
-from xlk.compiler.plans.conv import dense, depthwise, direct, general, patches, winograd
+from xlk.compiler.plans.conv import dense, depthwise, direct, general, pairs, patches, winograd
 from xlk.compiler.plans.conv.problem import Convolution, layer_store
 from xlk.compiler.plans.conv.weights import Filters, Packing, split_axis
 from xlk.compiler.plans.gemm.emit import emit_empty_sum
@@ -66,7 +66,9 @@ def _plan(
 
     method = filters.method(plan.target)
     given = plan.outs[0] if plan.outs and plan.outs[0].shape == shape else None
-    scattered = given and method == "product" and not dense.can_store(arranged(given), layout)
+    scattered = (
+        given and method in ("product", "pairs") and not dense.can_store(arranged(given), layout)
+    )
     out = arranged(plan.output(shape, expression.dtype, contiguous=bool(scattered)))
     if not out.size:
         return
@@ -79,6 +81,9 @@ def _plan(
     problem = Convolution(arranged(x), out, rows, columns, total, epilogue, last)
 
     packing = Packing.choose(filters, plan.target)
+    if method == "pairs":  # it is its own general kernel
+        pairs.emit(plan, problem, weight)
+        return
     if plan.target.general:
         plain = split_axis(weight, 0, filters.groups)[:, None]
         general.emit(plan, problem, packing.by_panels(weight) if is_packed else plain)

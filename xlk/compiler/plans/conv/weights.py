@@ -17,7 +17,7 @@ from xlk.core.layout import Shape, ceil_div
 from xlk.core.target import Target
 
 HostArray: TypeAlias = np.ndarray[Any, Any]
-Method: TypeAlias = Literal["product", "winograd", "depthwise", "narrow"]
+Method: TypeAlias = Literal["product", "winograd", "depthwise", "narrow", "pairs"]
 
 # With more outputs for each input channel than this, a product's tile is full enough.
 _MAX_MULTIPLIER = 7
@@ -37,6 +37,7 @@ class Filters(NamedTuple):
     groups: int
     window: Window
     layout: str
+    in_pairs: bool = False  # whether a CPU may round the input and the weight to bfloat16
 
     @property
     def grouped(self) -> Shape:
@@ -44,6 +45,8 @@ class Filters(NamedTuple):
         return self.groups, self.shape[0] // self.groups, *self.shape[1:]
 
     def method(self, target: Target) -> Method:
+        if self.in_pairs:
+            return "pairs"
         _, outputs, inputs, *_ = self.grouped
         narrow = self.groups > 1 and outputs in _NARROW_GROUPS and inputs in (1, outputs)
         if narrow and self.layout == "NHWC" and target.schedule == "cpu":
@@ -69,7 +72,7 @@ class Packing(NamedTuple):
             return Packing((1, 2, 3, 4, 0) if last else (0, 1, 2, 3, 4))
         if method == "narrow":
             return Packing((2, 3, 4, 0, 1))
-        order = (0, 1, 3, 4, 2) if last and method == "product" else (0, 1, 2, 3, 4)
+        order = (0, 1, 3, 4, 2) if last and method != "winograd" else (0, 1, 2, 3, 4)
         if last and target.schedule == "gpu":
             outputs = filters.grouped[1]
             return Packing(order, max(outputs, 1) if outputs <= 2 else _GPU_PANEL)
@@ -94,14 +97,17 @@ class Packing(NamedTuple):
         return packed.permute(places)[:, None]
 
     def on_host(self, filters: Filters, weight: HostArray) -> HostArray:
-        """What `emit` makes of a weight, for one that is yet to be uploaded."""
+        """What `emit` makes of a weight, for one that is yet to be uploaded. Only this can round
+        them in pairs, which it gives as the bits of one float32."""
         plain = weight.reshape(filters.grouped).transpose(self.order)
         if not self.width:
             return plain
         groups, panels, *rest, width = self.shape(filters)
         padded = np.zeros((groups, panels * width, *rest), weight.dtype)
         padded[:, : plain.shape[1]] = plain
-        return np.moveaxis(padded.reshape(groups, panels, width, *rest), 2, -1)
+        if filters.in_pairs:
+            padded = padded.astype(dtypes.bfloat16).view(dtypes.float32)
+        return np.moveaxis(padded.reshape(groups, panels, width, *padded.shape[2:]), 2, -1)
 
     def emit(
         self, plan: Plan, filters: Filters, weight: View, packed: View, *, unpacks: bool = False

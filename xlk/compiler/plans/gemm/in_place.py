@@ -48,7 +48,7 @@ def _block(plan: Plan, product: Product, tile: Tile) -> tuple[int, int]:
 
 
 def emit(plan: Plan, product: Product) -> None:
-    """With an int32 `dtype`, each term is four products of bytes: see `bytes.py`."""
+    """If `a` is narrow, each term is several products: see `bytes.py` and `conv/pairs.py`."""
     assert isinstance(product.a, View)
     tile = plan.choose("product tile", Tile.candidates(plan.target, product.dtype, product.n))
     # In a narrow layer each multiply has its own load, which is slower with an index register. So

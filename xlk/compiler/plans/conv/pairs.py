@@ -1,0 +1,35 @@
+"""A CPU's convolution in bfloat16, whose instruction adds two products to each float32 sum.
+
+Two neighbouring input channels make a word, so these are the float kernels over half as many terms.
+"""
+
+from __future__ import annotations
+
+from xlk.compiler.codegen.view import View
+from xlk.compiler.plans.conv import dense, patches
+from xlk.compiler.plans.conv.problem import Convolution
+from xlk.compiler.plans.gemm import in_place
+from xlk.compiler.plans.gemm.loaders import Panels
+from xlk.compiler.plans.gemm.product import Product, swap_last, with_operands
+from xlk.compiler.plans.maps.elementwise import emit_copy
+from xlk.compiler.plans.plan import Plan
+from xlk.core import dtypes
+
+
+def emit(plan: Plan, problem: Convolution, weight: View) -> None:
+    """`weight` is words of (group, panel, row, column, pair of inputs, output in the panel)."""
+    x = problem.x
+    if not problem.is_pointwise:
+        patches.emit(plan, problem, weight, in_pairs=True)
+        return
+    if x.dtype != dtypes.bfloat16 or x.strides[4] != 1 or not dense.matrices(x, True):
+        emit_copy(plan, x, x := plan.scratch(x.shape, dtypes.bfloat16))
+
+    def by_pixels(view: View) -> View:
+        found = dense.matrices(view, True)
+        assert found is not None
+        return found
+
+    words, panels = swap_last(by_pixels(x)[:, :, ::2]), Panels(weight[:, :, 0, 0])
+    epilogue = with_operands(problem.epilogue, by_pixels)
+    in_place.emit(plan, Product(words, panels, by_pixels(problem.out), problem.dtype, epilogue))
