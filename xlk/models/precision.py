@@ -28,7 +28,7 @@ from xlk.models.graph import Graph, Node, with_branches
 
 _MIN_PAIRED = 8  # inputs and outputs of a group, below which the products are not the cost
 _MAX_PAIRED_WINDOW = 2304  # terms. A larger one does not fit a patch, and Winograd is faster there
-_CACHED = 2**16  # elements for each core, that stay in its own cache beside what else a layer needs
+_CACHED = 2**17  # elements for each core, that stay in its own cache beside what else a layer needs
 # A cast after any of these joins the kernel that makes its operand.
 _STORING = """
     Conv ConvTranspose MatMul MaxPool AveragePool Resize Concat Add Sub Mul Relu PRelu Clip

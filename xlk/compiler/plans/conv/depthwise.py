@@ -25,7 +25,9 @@ _MIN_CHANNELS = 4  # for vectors across them, where they lie together
 _PATCH = 6144  # elements of padded input that an item of the planes kernel keeps
 _STRIP = 256  # the most columns that it takes
 _MIN_WORK = 2**16  # multiply-adds that repay waking another core
-_ITEMS_PER_CORE = 16
+_ITEMS_PER_CORE = 4
+# The rows under a window stay in L1 for the next row of output, if they have only so many channels.
+_CHUNK_BYTES, _CHUNK_STEP = 24000, 32
 
 
 def emit(plan: Plan, problem: Convolution, weight: View, method: Method) -> None:
@@ -122,6 +124,8 @@ def _emit_pixels(
     beyond = (width - 1) * columns.stride + columns.span - columns.before - columns.size
     problem.declare(kernel)
     kernel.size("channels", problem.out.shape[3])
+    in_a_channel = problem.rows.span * columns.size * problem.x.dtype.itemsize
+    kernel.size("chunk", max(1, _CHUNK_BYTES // in_a_channel // _CHUNK_STEP) * _CHUNK_STEP)
 
     def fixed(view: View, axis: int) -> list[int]:
         """A step of a pixel or so is a constant, which spares each load an addition."""
