@@ -111,11 +111,12 @@ def _with_weights(node: Node, graph: Graph, target: Target) -> Node:
     weights = None
     if target.schedule == "gpu" and inputs > 1 and _fits(weight.host(), dtypes.float16):
         weights = Weights.HALVES
-    elif target.pair_products and inputs % 2 == 0 and min(inputs, outputs) >= _MIN_PAIRED:
+    elif target.pair_products and inputs % 2 == 0 and inputs >= _MIN_PAIRED:
         is_dense = all(n == 1 for n in node.attributes.get("dilations", ()))
         steps = math.prod(node.attributes.get("strides", ()))
         terms = inputs * math.prod(window)
-        if terms * steps == inputs or (is_dense and terms <= _MAX_PAIRED_WINDOW and steps <= 4):
+        fits = is_dense and terms <= _MAX_PAIRED_WINDOW and steps <= 4 and outputs >= _MIN_PAIRED
+        if terms * steps == inputs or fits:
             weights = Weights.PAIRS
     return replace(node, attributes={**node.attributes, "weights": weights}) if weights else node
 

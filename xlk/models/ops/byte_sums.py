@@ -2,6 +2,7 @@
 
 The kernel takes unsigned inputs and signed weights without a zero point. So signed inputs are moved
 up by 128, and the input's zero point is taken off afterwards, times the total of the weights.
+A depthwise layer has no sum over channels, and multiplies its bytes one at a time, in 16 bits.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import numpy as np
 import xlk
 from xlk.calls.dispatch import apply
 from xlk.calls.transfers import HostArray
+from xlk.compiler.plans.conv.byte_depthwise import MAX_TAPS, plan_byte_depthwise
 from xlk.compiler.plans.conv.weights import Filters
 from xlk.compiler.plans.gemm import bytes as byte_product
 from xlk.core import dtypes
@@ -103,3 +105,23 @@ def convolve(images: Tensor, zero: Array, weights: ByteWeights, filters: Filters
     taps = (row * rows.dilation, column * columns.dilation)
     windows = x._view(Layout(shape, x.dtype, (image, *steps, *taps, channel)))
     return _product(windows.reshape(*shape[:3], math.prod(shape[3:])), zero, weights)
+
+
+def is_depthwise(filters: Filters, x: Tensor) -> bool:
+    """Whether `depthwise` suits a layer and its input of `[N, C, ...]`."""
+    target, (channels, inputs, *window) = x.device._target, filters.shape
+    if not (target.byte_products and x.size and math.prod(window) <= MAX_TAPS):
+        return False
+    return inputs == 1 and channels == filters.groups == x.shape[1] >= target.vector_width
+
+
+def depthwise_weights(centred: HostArray, shape: tuple[int, ...], device: Device) -> Tensor:
+    by_taps = centred.reshape(shape)[:, 0].transpose(1, 2, 0)
+    return upload(by_taps.view(np.uint16).astype(np.int32), device)
+
+
+def depthwise(images: Tensor, zero: Array, weights: Tensor, filters: Filters) -> Tensor:
+    """`images` have their channels last."""
+    if zero is not None and not isinstance(zero, Tensor):
+        zero = np.int32(zero) if zero else None
+    return apply("ConvInteger", plan_byte_depthwise, (images, zero, weights), (filters,))

@@ -156,6 +156,16 @@ def convolve(
     if zero is not None and zero.size != 1:
         raise ModelError("more than one zero point for the input is not supported")
     _check_bytes(x, zero := for_axis(zero, x.shape, 0))
+    if is_constant and byte_sums.is_depthwise(filters, x):
+        offsets = for_axis(w_zero and w_zero.host().ravel(), w.shape, 0)
+
+        def by_taps(array: HostArray) -> Tensor:
+            return byte_sums.depthwise_weights(
+                _centred(array, offsets, dtypes.int16), shape, x.device
+            )
+
+        weights = w.packed(("depthwise", w_zero), by_taps)
+        return from_images(byte_sums.depthwise(as_images(x), zero, weights, filters), x.ndim)
     if is_constant:
         key = ("ConvInteger", window.stride, window.dilation, groups)
         tries_bytes = byte_sums.can_convolve(filters, zero) and x.shape[1] == shape[1]

@@ -190,6 +190,16 @@ def resize(
     return restored(y, order)  # type: ignore[no-any-return]
 
 
+@op("ResizeUnlessLarger", host=["sizes"], internal=True, passes_on=resize)
+def resize_unless_larger(x: Tensor, sizes: HostArray, **attributes: Any) -> Tensor:
+    """It leaves an image that would only gain pixels to a later Resize: see passes/resizes.py."""
+    *others, height, width = sizes.tolist()
+    is_larger = x.ndim == 4 and height * width > x.shape[2] * x.shape[3]
+    return (
+        x if is_larger and others in ([], [*x.shape[:2]]) else resize(x, sizes=sizes, **attributes)
+    )
+
+
 def _extrapolated(y: Tensor, axes: dict[int, _Axis], value: float) -> Tensor:
     """`y` with `value` wherever a crop reaches outside the input."""
     filling = np.array(value).astype(y.dtype)[()]

@@ -1,4 +1,4 @@
-"""Makes a convolution between DequantizeLinear nodes sum in integers, as the other runtimes do."""
+"""Makes the ops between DequantizeLinear and QuantizeLinear work on the integers themselves."""
 
 from __future__ import annotations
 
@@ -12,6 +12,35 @@ from xlk.models.graph import Node
 from xlk.models.passes.rewriting import Context, as_pass, operand
 
 _BYTES = (dtypes.int8, dtypes.uint8)
+
+
+@as_pass
+def keep_levels(context: Context, node: Node) -> list[Node] | None:
+    """An op that only picks elements needs no floats, if both sides have the same levels."""
+    picker = node.op == "QuantizeLinear" and context.makers.get(node.inputs[0])
+    if not picker or not _only_picks(picker):
+        return None
+    source = context.maker(picker.inputs[0], "DequantizeLinear")
+    if source is None or (levels := _levels(context, node)) is None:
+        return None
+    if levels != _levels(context, source):
+        return None
+    return [replace(picker, inputs=(source.inputs[0], *picker.inputs[1:]), outputs=node.outputs)]
+
+
+def _only_picks(node: Node) -> bool:
+    if node.op == "Resize":
+        crops = node.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+        return node.attributes.get("mode", "nearest") == "nearest" and not crops
+    return node.op in ("MaxPool", "Transpose", "Reshape", "Flatten") and not any(node.outputs[1:])
+
+
+def _levels(context: Context, node: Node) -> tuple[object, ...] | None:
+    """A conversion's dtype, zero point and scale, if every level comes back from it as it was."""
+    scale, zero = _scale(context, node), context.constants.get(operand(node, 2))
+    if scale is None or zero is None or zero.size != 1 or zero.dtype not in _BYTES:
+        return None
+    return (zero.dtype, zero.item(), scale.item()) if 1e-30 < scale.item() < 1e30 else None
 
 
 @as_pass

@@ -20,6 +20,7 @@ from xlk.core.layout import ceil_div, round_up
 _AT_ONCE = 4  # outputs that share their loads: neighbours in a row, or in a column
 _GPU_AT_ONCE = (8, 4, 2)  # the candidates
 _PIXELS = (8, 7, 4, 2, 1)  # of a tile: the most of these that a row has
+_HALF = 8
 _UNROLLED = 7  # the longest side of a window whose loop is unrolled
 _MIN_CHANNELS = 4  # for vectors across them, where they lie together
 _PATCH = 6144  # elements of padded input that an item of the planes kernel keeps
@@ -37,7 +38,7 @@ def emit(plan: Plan, problem: Convolution, weight: View, method: Method) -> None
     if method == "narrow":
         group = weight.shape[1]
         flat = problem.with_views(_flatten_groups)
-        _emit_pixels(plan, flat, _flatten_groups(weight, 0), max(lanes, group), group)
+        emit_pixels(plan, flat, _flatten_groups(weight, 0), max(lanes, group), group)
         return
     by_pixels = problem.channels_last and problem.x.shape[3] >= _MIN_CHANNELS
     if plan.target.schedule == "gpu":
@@ -45,7 +46,7 @@ def emit(plan: Plan, problem: Convolution, weight: View, method: Method) -> None
     elif not by_pixels and (patch := _patch(problem, lanes)):
         _emit_planes(plan, problem, weight, lanes, patch)
     else:
-        _emit_pixels(plan, problem, weight, lanes)
+        emit_pixels(plan, problem, weight, lanes)
 
 
 def _render(
@@ -114,12 +115,20 @@ def _emit_planes(
     _launch_runs(plan, kernel, body, images * groups * down * across, problem, weight)
 
 
-def _emit_pixels(
-    plan: Plan, problem: Convolution, weight: View, lanes: int, group: int = 1
+def emit_pixels(
+    plan: Plan,
+    problem: Convolution,
+    weight: View,
+    lanes: int,
+    group: int = 1,
+    zero: View | None = None,
 ) -> None:
+    """Bytes may have a `zero` point. Their general kernel is this one too."""
     kernel, columns = plan.kernel(), problem.columns
     images, height, width, _, outputs = problem.out.shape
-    fitting = [pixels for pixels in _PIXELS if pixels <= width]
+    fitting = [pixels for pixels in _PIXELS if pixels <= (1 if plan.target.general else width)]
+    if problem.out.shape[3] == _HALF:  # a narrower vector needs no mask
+        lanes = min(lanes, _HALF)
     tile = Tile(plan.choose("depthwise pixels", fitting[:3]), 1, lanes)
     beyond = (width - 1) * columns.stride + columns.span - columns.before - columns.size
     problem.declare(kernel)
@@ -138,9 +147,12 @@ def _emit_pixels(
         problem=problem,
         tile=tile,
         group=group,
+        zero=zero and kernel.source("zero", zero, problem.dtype),
         spreading=[[lane // group * inputs + i for lane in range(lanes)] for i in range(inputs)],
         readers=_column_readers(columns, tile) if columns.kernel <= _UNROLLED else None,
-        margin=max(columns.span // 2, columns.before, beyond),
+        margin=columns.span
+        if plan.target.general
+        else max(columns.span // 2, columns.before, beyond),
     )
     _launch_runs(plan, kernel, body, images * height * outputs, problem, weight)
 
