@@ -10,9 +10,10 @@ import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import xlk
+from xlk.models import Precision
 from xlk.runtime import tuning
 from xlk.runtime.build import disk_cache
 from xlk.tools.info import info
@@ -35,11 +36,11 @@ def cache(*, clears: bool) -> int:
     return 0
 
 
-def bench(file: str, shapes: dict[str, tuple[int, ...]]) -> int:
+def bench(file: str, shapes: dict[str, tuple[int, ...]], precision: Precision) -> int:
     """Prints a model's inputs and outputs, its times and its costliest layers."""
     from xlk.tools.timing import report  # it imports every op
 
-    for line in report(file, shapes):
+    for line in report(file, shapes, precision):
         print(line, flush=True)
     return 0
 
@@ -52,7 +53,7 @@ def _make_common_calls() -> None:
         call(lambda operand, seed: xlk.empty(operand.shape, operand.dtype))
 
 
-def tune(file: str | None, shapes: dict[str, tuple[int, ...]]) -> int:
+def tune(file: str | None, shapes: dict[str, tuple[int, ...]], precision: Precision) -> int:
     """Tunes a model's layers, or else common calls, and prints a line for each."""
     from xlk.tools.timing import made_up_inputs  # it imports every op
 
@@ -60,9 +61,11 @@ def tune(file: str | None, shapes: dict[str, tuple[int, ...]]) -> int:
         raise ValueError("the disk cache is off, so what tuning finds could not be kept")
     if shapes and file is None:
         raise ValueError("--shape is for a model's input, and no model is given")
+    if precision != "float32" and file is None:
+        raise ValueError("--precision is for a model, and none is given")
     device, work = xlk.get_device(), _make_common_calls
     if file is not None:
-        model = xlk.load_model(file)
+        model = xlk.load_model(file, precision=precision)
         work = partial(model.warmup, **made_up_inputs(model.inputs, shapes))
     print(f"tuning {file or 'common calls'} on {device.name}", flush=True)
     known, start = len(device._target.choices.picks), time.monotonic()
@@ -181,6 +184,10 @@ def _parser() -> argparse.ArgumentParser:
     whole.add_argument(
         "-o", "--output", type=Path, default="xlk-report.txt", metavar="FILE", help="(%(default)s)"
     )
+    for command in (timing, search):
+        command.add_argument(
+            "--precision", choices=get_args(Precision), default="float32", help="as in load_model"
+        )
     for command in (timing, search, whole):
         command.add_argument(
             "--shape",
@@ -207,7 +214,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return bug_report(chosen)
         if chosen.command == "info":
             return info(measures=chosen.measure)
-        return (tune if chosen.command == "tune" else bench)(chosen.file, dict(chosen.shape))
+        command = tune if chosen.command == "tune" else bench
+        return command(chosen.file, dict(chosen.shape), chosen.precision)
     except (xlk.Error, OSError, MemoryError, ModuleNotFoundError) as error:
         print(f"xlk: {error}", file=sys.stderr)
         return 1

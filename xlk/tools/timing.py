@@ -13,6 +13,7 @@ import numpy as np
 from xlk.calls import transfers
 from xlk.calls.transfers import HostArray
 from xlk.core import dtypes
+from xlk.models import Precision
 from xlk.models.constants import Constant
 from xlk.models.deciding import host_values
 from xlk.models.evaluation import PlacedGraph
@@ -30,11 +31,11 @@ _FEWEST_RUNS = 3
 _LISTED_LAYERS = 10
 
 
-def report(file: str, shapes: Mapping[str, Shape]) -> Iterator[str]:
+def report(file: str, shapes: Mapping[str, Shape], precision: Precision) -> Iterator[str]:
     """The lines, each as soon as it is known. The shape named "" is that of the only input."""
     device, start = get_device(), time.perf_counter()
     graph = read_graph(file)
-    model = Model(graph, device)
+    model = Model(graph, device, precision)
     loading = time.perf_counter() - start
     yield f"{file} on {device.name}"
     yield from (f"input   {_declared(port)}" for port in model.inputs)
@@ -43,7 +44,7 @@ def report(file: str, shapes: Mapping[str, Shape]) -> Iterator[str]:
     inputs = made_up_inputs(model.inputs, shapes)
     yield f"\ntimed with {', '.join(f'{name!r} {x.shape}' for name, x in inputs.items())}"
     start = time.perf_counter() - loading
-    _outputs(model, inputs)
+    outputs = _outputs(model, inputs)
     yield f"first result: {time.perf_counter() - start:.2f} s, with loading and compiling"
     runs = repeated(lambda: _outputs(model, inputs))
     yield (
@@ -51,8 +52,15 @@ def report(file: str, shapes: Mapping[str, Shape]) -> Iterator[str]:
         f"{min(runs) * 1e3:.3f} ms (best), from NumPy inputs to NumPy outputs"
     )
 
+    if precision == "fast":
+        yield "\nhow far each output moves from float32's, as a share of its largest value:"
+        exact = _outputs(Model(graph, device), inputs)
+        for port, found, expected in zip(model.outputs, outputs, exact, strict=True):
+            yield f"{movement(found, expected):9.1e}  {port.name!r}"
+
     yield "\nthe costliest layers, each timed alone on the device:"
-    layers = sorted(_timed_layers(graph, device, inputs), key=lambda layer: -layer.seconds)
+    profiled = _ProfiledGraph(graph, device, precision == "fast")
+    layers = sorted(_timed_layers(profiled, inputs), key=lambda layer: -layer.seconds)
     total = sum(layer.seconds for layer in layers)
     for layer in layers[:_LISTED_LAYERS]:
         yield f"{layer.seconds * 1e3:9.3f} ms {layer.seconds / total:4.0%}  {layer.label}"
@@ -128,8 +136,8 @@ class _Layer:
 class _ProfiledGraph(PlacedGraph):
     """Called outside `jit`, where no launch serves two nodes."""
 
-    def __init__(self, graph: Graph, device: Device) -> None:
-        super().__init__(graph, device)
+    def __init__(self, graph: Graph, device: Device, is_fast: bool) -> None:
+        super().__init__(graph, device, is_fast)
         self.layers: dict[int, _Layer] = {}
 
     def _apply(self, node: Node, operands: list[Any], *, must_fold: bool) -> list[Any]:
@@ -142,9 +150,8 @@ class _ProfiledGraph(PlacedGraph):
         return results
 
 
-def _timed_layers(graph: Graph, device: Device, inputs: Mapping[str, HostArray]) -> list[_Layer]:
-    profiled = _ProfiledGraph(graph, device)
-    on_host = host_values(profiled.head)
+def _timed_layers(profiled: _ProfiledGraph, inputs: Mapping[str, HostArray]) -> list[_Layer]:
+    device, on_host = profiled.device, host_values(profiled.head)
     values = [
         Constant(x, device) if name in on_host else transfers.as_tensor(x, device)
         for name, x in inputs.items()

@@ -5,8 +5,10 @@ import re
 import numpy as np
 import pytest
 
+import xlk
 from tests.model_files.tflite_cases import floats
 from tests.model_files.tflite_files import File, convolution, int32
+from tests.support import device_with
 from xlk.tools import cli, timing
 
 
@@ -49,6 +51,13 @@ def test_the_report(bench, shape):
     assert float(layers[0][0]) >= float(layers[1][0])
     assert abs(sum(int(share) for _, share, _ in layers) - 100) <= 1
     assert "of (1, 4, 300, 400) (8, 4, 3, 3)" in output
+
+
+def test_how_far_fast_outputs_move(bench):
+    with xlk.use_device(device_with(schedule="gpu")):  # which has 16 bits on every machine
+        status, output = bench(network((None, 8, 8, 4)), "--precision", "fast")
+    moved = {name: float(share) for share, name in re.findall(r"(?m)^ +(\S+)  '(\w+)'$", output)}
+    assert status == 0 and moved["light"] == 0 and 0 < moved["heavy"] < 1e-2
 
 
 def test_a_dynamic_batch_is_one(bench):

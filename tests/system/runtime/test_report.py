@@ -79,6 +79,7 @@ def test_a_model_is_timed_and_nothing_personal_is_written(run, model, monkeypatc
     assert status == 1 and "Failures of xlk's: 2" in text
     assert device.name in text and device._cl_device.driver_version in text
     assert re.search(rf"your model 1, tflite, of \(1, 4\) ==\nxlk, device {index} +[\d.]+ ms", text)
+    assert re.search(r", fast +[\d.]+ ms  0.0e\+00 from xlk", text)
     assert "maps FAILED\n  a/b:\n" + "    at <hidden>\n" * 5 in text
     for word in [*personal, "Lovelace", "secret", sys.prefix, os.getcwd()]:
         assert not re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text), word
@@ -135,10 +136,13 @@ def test_a_wrong_value_is_marked(run, model, monkeypatch):
     monkeypatch.setattr(subjects, "samples", lambda _: [replace(subject, expected=[np.ones(2)])])
     Path("right").write_bytes(pickle.dumps([np.array([1, 1.0005])]))
     Path("wrong").write_bytes(pickle.dumps([np.array([1, 1.01])]))
-    gives = "shutil.copy('{}', sys.argv[1]); say(way='', seconds=1, outputs='subject')".format
-    act(monkeypatch, xlk0=gives("right"), xlk1=gives("wrong"))
+    gives = "shutil.copy('{}', sys.argv[1]); "
+    gives += "[say(way=x, seconds=1, outputs='subject') for x in ('', 'fast')]"
+    act(monkeypatch, xlk0=gives.format("right"), xlk1=gives.format("wrong"))
     status, text = run()
-    assert re.findall(r"ms  (.*)", text) == ["5.0e-04 from NumPy", "1.0e-02 from NumPy: WRONG"]
+    assert re.findall(r"ms  (\S+) from NumPy(.*)", text) == [
+        ("5.0e-04", ""), ("5.0e-04", ""), ("1.0e-02", ": WRONG"), ("1.0e-02", "")
+    ]  # fmt: skip
     assert status == 1
 
 

@@ -25,6 +25,7 @@ from xlk.tools.reporting.subjects import Subject
 from xlk.tools.timing import Shape, movement
 
 _PATIENCE_SECONDS = 300  # for one subject on one device or peer
+_FAST_TOLERANCE = 0.05  # for the samples in 16 bits
 
 
 class _Row(NamedTuple):
@@ -32,7 +33,6 @@ class _Row(NamedTuple):
     seconds: float = 0
     outputs: Sequence[HostArray] = ()
     fault: str | None = None
-    is_exact: bool = False  # whether it is xlk's, and has to give the expected values
 
 
 def write(
@@ -126,8 +126,9 @@ class _Report:
         (self._folder / "subject").write_bytes(pickle.dumps(subject))
         expected, source = subject.expected, "NumPy"
         for row in self._rows(subject):
+            is_ours = row.name.startswith("xlk")
             if row.fault is not None:
-                quote = self._failure if row.name.startswith("xlk") else self._quoted
+                quote = self._failure if is_ours else self._quoted
                 yield f"{row.name:52} FAILED\n{quote(row.fault)}"
                 continue
             if expected is None:
@@ -135,7 +136,8 @@ class _Report:
             else:
                 apart = max(map(movement, row.outputs, expected))
                 remark = f"  {apart:.1e} from {source}"
-                if row.is_exact and subject.expected and not apart <= subject.tolerance:
+                allowed = max(subject.tolerance, _FAST_TOLERANCE * row.name.endswith("fast"))
+                if is_ours and subject.expected and apart > allowed:
                     self.failures += 1
                     remark += ": WRONG"
             yield f"{row.name:52} {row.seconds * 1e3:9.3f} ms{remark}"
@@ -147,8 +149,7 @@ class _Report:
                 yield from self._rows_of(self._timed(peer), "OpenCV + " * helped + peer)
         for index in list(self._devices):
             run = self._timed("xlk", **isolated.with_our_settings(XLK_DEVICE=str(index)))
-            for row in self._rows_of(run, f"xlk, device {index}"):
-                yield row._replace(is_exact=True)
+            yield from self._rows_of(run, f"xlk, device {index}")
             if run.status is None:  # it would hang in the other subjects too
                 self._devices.remove(index)
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import xlk
 from xlk.calls.transfers import HostArray
-from xlk.models import passes
+from xlk.models import Precision, passes
 from xlk.models.model import Model
 from xlk.runtime import selection
 from xlk.runtime.process.isolated import say
@@ -41,12 +41,12 @@ def describe(spec: str = "") -> None:
         say(fault=str(error))
 
 
-def _in_xlk(subject: Subject) -> Work:
+def _in_xlk(subject: Subject, precision: Precision = "float32") -> Work:
     if subject.graph is not None:
-        model = Model(passes.simplified(subject.graph), xlk.get_device())
+        model = Model(passes.simplified(subject.graph), xlk.get_device(), precision)
     else:
         assert subject.file
-        model = xlk.load_model(subject.file)
+        model = xlk.load_model(subject.file, precision=precision)
     if (frame := subject.frame) is not None:
         step = call_frame.in_xlk(model)
         return lambda: [step(frame)]
@@ -65,7 +65,7 @@ def time(contender: str, file: Path) -> None:
     """The outputs of each way go into a file beside the subject's."""
     subject: Subject = pickle.loads(file.read_bytes())
     if contender == "xlk":
-        ways = {"": partial(_in_xlk, subject)}
+        ways = {"": partial(_in_xlk, subject), "fast": partial(_in_xlk, subject, "fast")}
     else:
         module = PEERS[contender].imported()
         say(version=str(getattr(module, "__version__", "")).split("+")[0].split("-")[0])
