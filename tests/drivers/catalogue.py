@@ -13,12 +13,15 @@ import xlk
 from tests.support import sample
 from xlk import nn
 from xlk.calls import dispatch
+from xlk.compiler.plans.conv.byte_depthwise import plan_byte_depthwise
 from xlk.compiler.plans.drawing.planner import plan_text
 from xlk.compiler.plans.gemm import bytes as byte_product
 from xlk.compiler.plans.geometry.depth import plan_fold
 from xlk.compiler.plans.maps.indexing import plan_fold_at
 from xlk.compiler.plans.plan import Signature
 from xlk.compiler.plans.window import Axis
+from xlk.models.ops.convolution import _PairedConv2d
+from xlk.nn.convolution import checked_filters
 from xlk.runtime import op_cache
 from xlk.tools.samples import calls_for
 
@@ -32,6 +35,25 @@ def product_of_bytes():
     panels = xlk.asarray(byte_product.packed(xlk.get_device()._target, weight))
     operands = data(9, 12, dtype=np.uint8), panels
     return dispatch.apply("bytes", byte_product.plan_product, operands, (19,))
+
+
+def depthwise_bytes():
+    """Only a CPU does it."""
+    filters = checked_filters((19, 1, 3, 3), 1, 1, 1, 19, "NHWC")
+    weights = xlk.asarray(sample((3, 3, 19), np.int8).astype(np.int16).view(np.uint16), xlk.int32)
+    operands = data(1, 3, 9, 19, dtype=np.uint8), np.int32(7), weights
+    return dispatch.apply("bytes", plan_byte_depthwise, operands, (filters,))
+
+
+def in_pairs(size):
+    """Only a CPU does it. The values are whole, so that every order of summing gives the same."""
+
+    def call():
+        kind = _PairedConv2d if xlk.get_device()._target.schedule == "cpu" else nn.Conv2d
+        layer = kind(np.round(9 * sample((19, 10, size, size))), padding="same", layout="NHWC")
+        return layer(np.round(9 * sample((3, 9, 10))))
+
+    return call
 
 
 def merged_runs():
@@ -74,6 +96,9 @@ def in_general(call):
 
 CALLS = calls_for("tiny") | {
     "matmul/bytes": product_of_bytes,
+    "nn.conv2d/depthwise/bytes": depthwise_bytes,
+    "nn.Conv2d/pairs/1x1": in_pairs(1),
+    "nn.Conv2d/pairs/3x3": in_pairs(3),
     "argsort/merged": merged_runs,
     "fold_at": folded,
     "fold": overlapped,

@@ -125,6 +125,17 @@ def test_vnni_assembles(width):
         clang(source, width, "-O1", "-c")
 
 
+def test_the_products_of_16_bits_assemble():
+    traits = CPU | {"vector_width": 16, "byte_products": "vnni", "pair_products": True}
+    for name, instruction in (
+        ("nn.Conv2d/pairs/3x3", b"vdpbf16ps"),
+        ("nn.conv2d/depthwise/bytes", b"vpdpwssd"),
+    ):
+        source = launches(CALLS[name], **traits)[-1].source
+        assert instruction in clang(source, 16, "-O1", "-S")
+        clang(source, 16, "-O1", "-c")
+
+
 def guesses_a_stride(source):
     """With no limit on its tests for overlap, LLVM also keeps those of the strides it guessed."""
     options = "-O2 -S -emit-llvm -fno-discard-value-names -mllvm".split()

@@ -150,7 +150,7 @@ def conv3d(
             front, *padding = _for_three_axes("padding", padding, least=0)
             sides = front, front
         settings, flat = (steps, padding, gaps, groups), (*weight.shape[:2], *weight.shape[3:])
-        _, groups, window, _ = checked_filters(flat, *settings, layout)
+        _, groups, window, *_ = checked_filters(flat, *settings, layout)
         depth = depth_axis(volumes.shape[1], weight.shape[2], step, sides, gap)
         shape = [*x.shape[:-4], *(a.outputs for a in (depth, *window.axes(*volumes.shape[2:4])))]
         shape.insert(x.ndim + channel_axis, len(weight))

@@ -110,7 +110,7 @@ def _members(step: Step, launches: list[Launch], target: Target) -> list[Member]
     if work is None or len(launches) != 1 or launches[0].explain or not banded.suits(work):
         return [Member(launch, step.names) for launch in launches]
     make = partial(_map_launches, work, target, banded.launch)
-    return [Member(launches[0], step.names, *remembered(make, target, [work], "banded"))]
+    return [Member(launches[0], step.names, remembered(make, target, [work], "banded")[0])]
 
 
 def _map_launches(

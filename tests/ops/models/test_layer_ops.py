@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import xlk
+from tests.model_files.onnx_files import assert_like_reference, load, proto
 from tests.support import counting, sample
 from xlk.compiler.plans.geometry.axis_rules import FILTERS
 from xlk.models.ops.resize import _Axis
@@ -298,3 +299,27 @@ def test_nearest_pixels_at_every_size_against_integer_arithmetic(transformation)
             rule = axis.rule(FILTERS["nearest"], rounding, excludes=False, antialias=False)
             exact = ((2 * above + below - lower) // (2 * below)).clip(0, n - 1)
             assert np.array_equal(rule.table().indices[0], exact), (n, m, rounding)
+
+
+@pytest.mark.parametrize(
+    ("operands", "pixels"),
+    [
+        ({"scales": np.float32([1, 1, 2, 1.5])}, 4 * 6),
+        ({"scales": np.float32([1, 1, 0.5, 0.5])}, 2 * 3),
+        ({"sizes": np.int64([1, 8, 9, 7])}, 4 * 6),
+        ({"sizes": np.int64([1, 8, 3, 2])}, 3 * 2),
+    ],
+)
+def test_a_1x1_convolution_takes_the_smaller_side_of_a_resize(operands, pixels, monkeypatch):
+    given = ", , scales" if "scales" in operands else ", , , sizes"
+    body = f'r = Resize <mode = "linear"> (x{given}) c = Conv(r, w, b) y = Relu(c)'
+    file = proto("float[1, 8, 4, 6] x", body, w=(5, 8, 1, 1), b=(5,), **operands)
+    sizes, call = set(), xlk.nn.Conv2d.__call__
+
+    def watched(layer, x):
+        sizes.add(x.size // 8)
+        return call(layer, x)
+
+    monkeypatch.setattr(xlk.nn.Conv2d, "__call__", watched)
+    assert_like_reference(file, pickle.loads(pickle.dumps(load(file))), x=sample((1, 8, 4, 6)))
+    assert sizes == {pixels}

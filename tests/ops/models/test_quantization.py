@@ -299,6 +299,46 @@ def test_convolutions_of_bytes_are_exact(size, window):
     check_on_each(node, node.by_reference()[0], in_bytes=True)
 
 
+@pytest.mark.one_schedule(after=1)
+@pytest.mark.parametrize(
+    ("dtype", "zero", "fed", "window"),
+    [
+        (u8, 9, (0,), {"pads": [1, 0, 2, 1]}),
+        (u8, 0, (0,), {"pads": [1, 1, 1, 1], "strides": [2, 2]}),
+        (i8, -128, (0, 2), {"pads": [2, 2, 2, 2], "dilations": [1, 2]}),
+    ],
+)
+def test_depthwise_bytes_sum_in_integers(dtype, zero, fed, window):
+    """Both operands reach 255 from their zero points, with either sign."""
+    x, w, w_zero = levels(2, 19, 6, 11, dtype=dtype), levels(19, 1, 3, 3), levels(19)
+    x[0], w[:2], w_zero[:2] = np.iinfo(dtype).max, np.reshape([0, 255], (2, 1, 1, 1)), (255, 0)
+    centred = x.astype(f32) - zero, w.astype(f32) - w_zero.reshape(19, 1, 1, 1)
+    (expected,) = Node("Conv", *centred, group=19, **window).by_reference()
+    node = Node("ConvInteger", x, w, dtype(zero), w_zero, fed=fed, group=19, **window)
+    for device in byte_devices():
+        with xlk.use_device(device), counting() as counts:
+            node.check([expected.astype(np.int32)], node.load([expected.astype(np.int32)]))
+        in_integers = any("short_product" in source for source in counts.sources)
+        assert in_integers == bool(device._target.byte_products)
+
+
+@pytest.mark.parametrize(("y_scale", "converts"), [(0.02, False), (0.03, True)])
+def test_a_pool_between_like_conversions_keeps_its_levels(y_scale, converts):
+    file = proto(
+        "int8[1, 6, 9, 11] x",
+        """real = DequantizeLinear(x, scale, zero)
+        most = MaxPool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(real)
+        y = QuantizeLinear(most, y_scale, zero)""",
+        "int8[] y",
+        scale=SIGNED[0],
+        zero=SIGNED[1],
+        y_scale=f32(y_scale),
+    )
+    assert (len(read_graph(file.SerializeToString()).nodes) > 1) == converts
+    x = levels(1, 6, 9, 11, dtype=i8)
+    assert_same(load(file)(x), reference(file, x=x)[0], atol=converts)
+
+
 @pytest.mark.parametrize("after", ["", "Relu"])
 def test_a_convolution_between_conversions_sums_in_integers(after):
     file = proto(

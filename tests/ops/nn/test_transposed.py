@@ -74,7 +74,12 @@ def test_a_layer_packs_once_and_what_follows_fuses(name, launches):
     step(image)
     with counting() as counts:
         result = step(image)
-    assert (counts.launches, counts.compiles, counts.allocations) == (launches, 0, 0)
+    is_joint = xlk.get_device()._target.schedule == "gpu"
+    assert (counts.launches, counts.compiles, counts.allocations) == (
+        1 if is_joint else launches,
+        0,
+        0,
+    )
     assert_close(result, np.maximum(oracle.conv_transpose2d(x, weight, bias, 2), 0) * 2, "NHWC")
 
 

@@ -17,9 +17,9 @@ from xlk import image
 from xlk.calls import sharing
 from xlk.core.cache import Cache
 from xlk.runtime import driver
-from xlk.runtime.launches import Step
 from xlk.runtime.host import staging
 from xlk.runtime.host.host_memory import HostStorage
+from xlk.runtime.launches import Step
 
 FRAME = (300, 400, 3)  # large enough to be borrowed
 

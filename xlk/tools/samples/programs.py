@@ -40,6 +40,13 @@ def _steps(xp: Any, x: Array, w: Array) -> Array:
     return x
 
 
+def _layers(xp: Any, x: Array, spread: Array, wide: Array, narrow: Array) -> Array:
+    """On a GPU these share launches, one after another and side by side."""
+    y = xp.nn.conv2d(x, spread, padding=1, groups=len(spread), layout="NHWC")
+    z = xp.nn.conv2d(xp.nn.relu(xp.nn.conv2d(y, wide, layout="NHWC")), narrow, layout="NHWC")
+    return (z + y) * xp.nn.conv2d(x, narrow[:, :8], layout="NHWC") - z
+
+
 def _jitted(program: Function, *operands: Any) -> Any:
     return xlk.jit(partial(program, xlk))(*operands)
 
@@ -58,6 +65,9 @@ op = row("jit", lambda program, *operands: program(_Oracles(), *operands), _jitt
 op.check("maps", "functions", _waves, data(257, 301))
 op.check("fusion", "into a load", lambda xp, x: xp.sum(x * x + 1, axis=1), data(37, 45))
 op.check("fusion", "many steps", _steps, data(37, 45), data(45, 67))
+filters = data(8, 1, 3, 3), data(20, 8, 1, 1), data(8, 20, 1, 1)
+op.check("fusion", "layers", _layers, data(21, 23, 8), *filters)
+op.tiny("layers", _layers, data(3, 5, 8), *filters)
 op.tiny("functions", _waves, data(37))
 op.tiny("formats", _formats, data(37))
 op.tiny("load", lambda xp, x, y: xp.sum(x * y + 1, axis=1), data(3, 45), data(45))
