@@ -19,6 +19,7 @@ LINES = [
     ("The call demo's frame, 1080p", "call", rf"frame, 1080p +{RATIO}"),
     ("{} models, against peers in float32", "models", r"each of those in float32 +(.*)"),
     ("The same, against peers as they come", "models", r"each of those as they come +(.*)"),
+    ("With precision=fast, against those", "models", r"each of those fast, as they come +(.*)"),
     ("{} image calls, on the device", "everyday", rf"grid: {CELL}{RATIO}"),
     ("The same on 1080p, NumPy to NumPy", "everyday", rf"1080p: {CELL}{RATIO}"),
     ("The same, but on small frames", "everyday", rf"small: {CELL}{RATIO}"),

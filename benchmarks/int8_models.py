@@ -1,5 +1,7 @@
 """Compares two runtimes on an int8 model by what it finds, since their numbers differ."""
 
+import itertools
+
 import cv2
 import numpy as np
 
@@ -8,9 +10,10 @@ from examples import video
 _STRIDES = 8, 16, 32  # of YuNet's three maps
 
 
-def portrait(height, width):
+def portrait(height, width, frame=0):
     """A face for a detector to find: BGR from 0 to 255, in planes."""
-    picture = next(video.Reader(video.sample_clip("carphone_pristine")).frames("bgr24"))
+    frames = video.Reader(video.sample_clip("carphone_pristine")).frames("bgr24")
+    picture = next(itertools.islice(frames, frame, None))
     return cv2.dnn.blobFromImage(picture, size=(width, height))
 
 

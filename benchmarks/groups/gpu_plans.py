@@ -5,16 +5,22 @@ wave of 32 work-items. `-k compilers` adds what AMD's, NVIDIA's and Intel's comp
 kernels, which takes some minutes for each model.
 """
 
+import functools
 import math
 import re
+import statistics
+import timeit
 from typing import NamedTuple
 from unittest import mock
+
+import numpy as np
 
 import xlk
 from benchmarks import vendors
 from benchmarks.groups.models import example, sources
 from examples import wheel_models
 from tests.drivers import planning
+from tests.support import device_with
 from xlk.compiler.codegen import joint
 from xlk.compiler.plans.conv import blocks
 from xlk.compiler.plans.gemm import gpu
@@ -60,6 +66,8 @@ class Work(NamedTuple):
 
 
 def run(bench):
+    if bench.wants(name := "the host's time for a launch in a replay"):
+        replayed(bench, name)
     for name, find in sources(bench.folders).items():
         is_counted, is_compiled = bench.wants(name), bench.wants(f"{name} compilers")
         if not is_compiled or "MiniLM" in name or re.search("_qdq|_qop", name):
@@ -73,6 +81,21 @@ def run(bench):
             count(bench, name, path)
         else:
             compile_for_vendors(bench, name, path)
+
+
+def replayed(bench, name, launches=100):
+    """Each layer reads a window of the last, so none shares a launch. The device runs meanwhile."""
+    with xlk.use_device(device_with(schedule="gpu")):
+        layer = xlk.nn.Conv2d(np.ones((8, 1, 3, 3), np.float32), padding=1, groups=8, layout="NHWC")
+        step = xlk.jit(
+            lambda x: functools.reduce(lambda y, _: layer(y), range(launches), x), pure=True
+        )
+        x, times = xlk.zeros((8, 8, 8)), []
+        for _ in range(100):
+            times.append(timeit.timeit(lambda: step(x), number=1) / launches * 1e6)
+            xlk.synchronize()
+    each = statistics.median(times)
+    bench.report(name, f"{each:.1f} us (target 3 us)", each <= 3)
 
 
 def planned(name, path, **traits):

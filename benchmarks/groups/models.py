@@ -20,6 +20,8 @@ MINILM = {"MiniLM": "onnx/model.onnx", "MiniLM int8": "onnx/model_quantized.onnx
 # A dynamic extent, unless it is the batch's: an image's side, or a number of tokens.
 SIDE, TOKENS = 320, 128
 SHAPES = {"ch_PP-OCRv4_rec_infer": (1, 3, 48, 320)}  # it reads one line of text
+# The ratios that `compare` gives, and the target for the mean of each.
+MEANS = {"in float32": 1.6, "as they come": 1, "fast, as they come": 1.5}
 
 
 def run(bench):
@@ -28,17 +30,17 @@ def run(bench):
         if not bench.wants(name):
             continue
         try:
-            network, *both = compare(bench, name, find())
+            network, *own = compare(bench, name, find())
         except (xlk.ModelError, wheel_models.FetchError, SystemExit) as error:
             bench.report(name, f"not run: {error}", False)
             continue
         if network:  # one that comes in several files counts once
-            ratios.setdefault(network, (name, *both))
-    for column, peers, target in ((1, "in float32", 1.3), (2, "as they come", 1)) if ratios else ():
+            ratios.setdefault(network, (name, *own))
+    for column, (peers, target) in enumerate(MEANS.items(), 1) if ratios else ():
         each = {row[0]: row[column] for row in ratios.values()}
         mean, worst = statistics.geometric_mean(each.values()), min(each, key=each.get)
         figure = f"{mean:.2f}x (target {target}x)  [the worst is {worst}, {each[worst]:.2f}x]"
-        name = f"geometric mean of {len(each)} float vision models, against peers {peers}"
+        name = f"geometric mean of {len(each)} float vision models, {peers}"
         bench.report(name, figure, mean >= target and each[worst] >= 1)
         bench.report(f"each of those {peers}", " ".join(f"{x:.2f}" for x in each.values()))
     if bench.wants(name := "CPU time at 30 frames a second"):
@@ -86,12 +88,12 @@ def contenders(name, path):
             print(f"{'':6} {name:44} {peer} fails: {str(error).strip().splitlines()[-1][:100]}")
     if not peers:
         raise xlk.ModelError("no other runtime runs it")
-    return inputs, lambda: {key: y.numpy() for key, y in model.run(inputs).items()}, peers
+    return inputs, running(model, inputs), peers
 
 
 def compare(bench, name, path):
     """What tells a float vision model from another, or else None; and the ratios over the peers in
-    float32, and over those and OpenVINO's default precision."""
+    float32, over those and OpenVINO's default precision, and the same for the fast precision."""
     inputs, ours, peers = contenders(name, path)
     graph = read_graph(path)
     is_int8 = any("Quantize" in node.op for node in graph.nodes)
@@ -104,18 +106,62 @@ def compare(bench, name, path):
     as_it_comes = {}
     if "OpenVINO" in peers:
         as_it_comes["OpenVINO's default"] = runtimes.in_openvino(path, inputs, precision=None)
-    times = bench.medians({"xlk": ours, **peers, **as_it_comes})
-    ratio, plain = (
-        min(times[x] for x in group) / times["xlk"] for group in (peers, peers | as_it_comes)
+    fast = running(xlk.load_model(path, precision="fast"), inputs)
+    times = bench.medians({"xlk": ours, "xlk fast": fast, **peers, **as_it_comes})
+    best, best_of_all = (min(times[x] for x in group) for group in (peers, peers | as_it_comes))
+    ratio, plain, quick = (
+        best / times["xlk"],
+        best_of_all / times["xlk"],
+        best_of_all / times["xlk fast"],
     )
     figures = [f"{who} {seconds * 1e3:.3f} ms" for who, seconds in times.items()]
     if flops := runtimes.flops(path, inputs) if "OpenVINO" in peers else 0:
         figures.append(f"{flops / times['xlk'] / limits.fma_peak():.0%} of peak")
-    figure = f"{ratio:.2f}x (target 1x), {plain:.2f}x as they come  [{'; '.join(figures)}]"
+    figure = f"{ratio:.2f}x (target 1x), {plain:.2f}x as they come, {quick:.2f}x fast"
+    figure += f"  [{'; '.join(figures)}]"
     bench.report(f"{name} (within {max(errors.values()):.0e})", figure, ratio >= 1)
     is_float_vision = not is_int8 and [x.ndim for x in inputs.values()] == [4]
+    if is_float_vision and as_it_comes:
+        compare_rounding(bench, name, path, inputs)
     filters = tuple(sorted(x.shape for x in graph.constants.values() if x.ndim == 4))
-    return (filters or name) if is_float_vision else None, ratio, plain
+    return (filters or name) if is_float_vision else None, ratio, plain, quick
+
+
+def running(model, inputs):
+    return lambda: {key: y.numpy() for key, y in model.run(inputs).items()}
+
+
+def compare_rounding(bench, name, path, like):
+    """How far 16 bits move the outputs for some frames of a talking head: the root of the mean
+    square, as a share of that of the float32 output, over the frames and the outputs."""
+    ((port, x),) = like.items()
+    models = [xlk.load_model(path, precision=precision) for precision in ("float32", "fast")]
+    inputs = {port: np.empty_like(x)}
+    exact, *rough = (
+        *(running(model, inputs) for model in models),
+        runtimes.in_openvino(path, inputs, None),
+    )
+    squares = []
+    for frame in range(0, 120, 15):
+        inputs[port][...] = picture(name, x.shape, frame)
+        wanted = exact()
+        squares += [
+            [np.mean((run()[key] - y) ** 2) / max(np.mean(y**2), 1e-4) for run in rough]
+            for key, y in wanted.items()
+        ]
+    ours, theirs = np.sqrt(np.mean(squares, axis=0))
+    # Where the CPU has no bfloat16, OpenVINO's default is float32.
+    is_met = bool(ours <= theirs) if theirs > 1e-4 else None
+    bench.report(
+        f"{name}, fast", f"moves by {ours:.1e}; OpenVINO's default by {theirs:.1e}", is_met
+    )
+
+
+def picture(name, shape, frame):
+    is_last = shape[-1] == 3
+    planes = int8_models.portrait(*(shape[1:3] if is_last else shape[2:]), frame)
+    planes = planes if name.startswith(("yunet", "yolox")) else planes[:, ::-1] / 255
+    return planes.transpose(0, 2, 3, 1) if is_last else planes[:, : shape[1]]
 
 
 def difference(ours, theirs):

@@ -2,7 +2,7 @@ import re
 
 from tests.drivers.catalogue import CALLS
 from tests.drivers.planning import FAMILIES, launches
-from xlk.compiler.codegen import kernel, library, reuse
+from xlk.compiler.codegen import frame, library, reuse
 from xlk.compiler.codegen.environment import environment
 
 # Plans do not render these, but every run of the catalogue on a driver does.
@@ -20,7 +20,7 @@ def test_the_catalogue_reaches_every_template(monkeypatch):
     monkeypatch.setattr(environment, "cache", {})
     reuse.texts.clear()
     library._macros.cache_clear()
-    kernel._source.cache_clear()
+    frame.source_of.cache_clear()
     source = "".join(
         launch.source
         for traits in FAMILIES.values()

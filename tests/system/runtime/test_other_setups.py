@@ -16,7 +16,7 @@ import xlk
 from tests.drivers.catalogue import CALLS
 from tests.drivers.planning import CPU, launches
 from tests.support import assert_same, device_with, launching_device, run_python
-from xlk.compiler.codegen import kernel, library, reuse
+from xlk.compiler.codegen import frame, library, reuse
 from xlk.compiler.codegen.ctype import compute_type
 from xlk.runtime import adapter, general_plans, pool, selection
 from xlk.runtime.build import disk_cache, folders, programs
@@ -67,7 +67,7 @@ def test_print_options_change_no_kernel(monkeypatch):
     def sources():
         reuse.texts.clear()
         library._macros.cache_clear()
-        kernel._source.cache_clear()
+        frame.source_of.cache_clear()
         names = """jit/functions exp/float64 image.gaussian_blur/floats image.convert_color/lab
         nn.conv2d/winograd image.bilateral_filter/colour""".split()
         return [x.source for name in names for x in launches(CALLS[name], **CPU, fp64=True)]

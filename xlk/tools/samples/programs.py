@@ -42,6 +42,7 @@ def _steps(xp: Any, x: Array, w: Array) -> Array:
 
 def _layers(xp: Any, x: Array, spread: Array, wide: Array, narrow: Array) -> Array:
     """On a GPU these share launches, one after another and side by side."""
+    x = abs(x)
     y = xp.nn.conv2d(x, spread, padding=1, groups=len(spread), layout="NHWC")
     z = xp.nn.conv2d(xp.nn.relu(xp.nn.conv2d(y, wide, layout="NHWC")), narrow, layout="NHWC")
     return (z + y) * xp.nn.conv2d(x, narrow[:, :8], layout="NHWC") - z
