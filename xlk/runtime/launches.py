@@ -10,6 +10,7 @@ from typing import Any
 
 from xlk.compiler.codegen.kernel import Launch
 from xlk.runtime import adapter, driver, profiler
+from xlk.runtime.build import programs
 from xlk.runtime.device import Device
 
 
@@ -102,9 +103,9 @@ class BoundSteps:
     def __init__(
         self, device: Device, launches: Sequence[tuple[Any, Launch]], constants: Mapping[int, Any]
     ) -> None:
-        self._queue, new_kernel = device._queue, driver.opencl().Kernel
+        self._queue = device._queue
         self.steps = [
-            Step(device, launch, new_kernel(kernel.program, kernel.function_name))
+            Step(device, launch, programs.entry_point(*kernel.origin))
             for kernel, launch in launches
         ]
         self._enqueued = [(step.kernel, step.grid, step.local) for step in self.steps]

@@ -84,7 +84,7 @@ def joined(
         return f"xlk_args.integers[{len(integers) - 1}]"
 
     def call(launch: Launch) -> _Call:
-        frame, binding = _as_member(launch, unchanged, aligned), launch.binding
+        frame, binding = _as_member(launch, aligned), launch.binding
         places = [slots.index(slot) for slot, _ in binding.buffers]
         pairs = zip(places, frame.pointers, binding.buffers, strict=True)
         pointers, offsets = [], []
@@ -114,13 +114,14 @@ def joined(
     return Launch(name, source, (groups * local,), (local,), binding, cost)
 
 
-def _as_member(launch: Launch, unchanged: Collection[int], aligned: Collection[int]) -> Frame:
-    """With `restrict`, a driver may read through a cache that does not see this launch's stores."""
+def _as_member(launch: Launch, aligned: Collection[int]) -> Frame:
+    """Only the kernel itself says `restrict`, of what no member writes: a driver may read that
+    through a cache that does not see this launch's stores."""
     bands = bands_of(launch)
     uses = zip(bands.frame.pointers, launch.binding.buffers, bands.layouts, strict=True)
     pointers = tuple(
         pointer._replace(
-            is_unique=slot in unchanged,
+            is_unique=False,
             is_aligned=pointer.is_aligned
             or (slot in aligned and offset % 4 == 0 and _is_in_fours(layout)),
         )

@@ -214,7 +214,9 @@ def _remember(device: Device, launch: Launch, suffix: str, program: Any) -> Any:
 
 
 def entry_point(program: Any, name: str) -> Any:
-    return driver.opencl().Kernel(program, entry_name(name))
+    kernel = driver.opencl().Kernel(program, entry_name(name))
+    kernel.origin = program, name  # on Intel's runtime, a kernel does not keep its program valid
+    return kernel
 
 
 def entry_name(name: str) -> str:
