@@ -1,6 +1,6 @@
 """Compares two runtimes on an int8 model by what it finds, since their numbers differ."""
 
-import itertools
+import functools
 
 import cv2
 import numpy as np
@@ -12,9 +12,12 @@ _STRIDES = 8, 16, 32  # of YuNet's three maps
 
 def portrait(height, width, frame=0):
     """A face for a detector to find: BGR from 0 to 255, in planes."""
-    frames = video.Reader(video.sample_clip("carphone_pristine")).frames("bgr24")
-    picture = next(itertools.islice(frames, frame, None))
-    return cv2.dnn.blobFromImage(picture, size=(width, height))
+    return cv2.dnn.blobFromImage(_frames()[frame], size=(width, height))
+
+
+@functools.cache
+def _frames():
+    return list(video.Reader(video.sample_clip("carphone_pristine")).frames("bgr24"))
 
 
 def disagreement(ours, theirs):

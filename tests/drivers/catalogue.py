@@ -5,6 +5,7 @@ A call in `MODEL_CALLS` has the sizes of a real network, and is only ever planne
 """
 
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -20,7 +21,7 @@ from xlk.compiler.plans.geometry.depth import plan_fold
 from xlk.compiler.plans.maps.indexing import plan_fold_at
 from xlk.compiler.plans.plan import Signature
 from xlk.compiler.plans.window import Axis
-from xlk.models.ops.convolution import _PairedConv2d
+from xlk.models.ops.convolution import PairedConv2d
 from xlk.nn.convolution import checked_filters
 from xlk.runtime import op_cache
 from xlk.tools.samples import calls_for
@@ -49,7 +50,8 @@ def in_pairs(size):
     """Only a CPU does it. The values are whole, so that every order of summing gives the same."""
 
     def call():
-        kind = _PairedConv2d if xlk.get_device()._target.schedule == "cpu" else nn.Conv2d
+        is_cpu = xlk.get_device()._target.schedule == "cpu"
+        kind = partial(PairedConv2d, "pixels") if is_cpu else nn.Conv2d
         layer = kind(np.round(9 * sample((19, 10, size, size))), padding="same", layout="NHWC")
         return layer(np.round(9 * sample((3, 9, 10))))
 

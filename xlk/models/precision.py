@@ -26,7 +26,7 @@ from xlk.core.dtypes import DType
 from xlk.core.target import Target
 from xlk.models.graph import Graph, Node, with_branches
 
-_MIN_PAIRED = 8  # inputs and outputs of a group, below which the products are not the cost
+_MIN_PAIRED = 8  # terms of a sum, or outputs of a group, below which the products are not the cost
 _MAX_PAIRED_WINDOW = 2304  # terms. A larger one does not fit a patch, and Winograd is faster there
 _CACHED = 2**17  # elements for each core, that stay in its own cache beside what else a layer needs
 # A cast after any of these joins the kernel that makes its operand.
@@ -111,14 +111,25 @@ def _with_weights(node: Node, graph: Graph, target: Target) -> Node:
     weights = None
     if target.schedule == "gpu" and inputs > 1 and _fits(weight.host(), dtypes.float16):
         weights = Weights.HALVES
-    elif target.pair_products and inputs % 2 == 0 and inputs >= _MIN_PAIRED:
-        is_dense = all(n == 1 for n in node.attributes.get("dilations", ()))
-        steps = math.prod(node.attributes.get("strides", ()))
-        terms = inputs * math.prod(window)
-        fits = is_dense and terms <= _MAX_PAIRED_WINDOW and steps <= 4 and outputs >= _MIN_PAIRED
-        if terms * steps == inputs or fits:
-            weights = Weights.PAIRS
+    elif target.pair_products and _suits_pairs(node, inputs, outputs, window):
+        weights = Weights.PAIRS
     return replace(node, attributes={**node.attributes, "weights": weights}) if weights else node
+
+
+def _suits_pairs(node: Node, inputs: int, outputs: int, window: list[int]) -> bool:
+    given = node.attributes.get
+    terms, steps = inputs * math.prod(window), math.prod(given("strides") or ())
+    if (
+        terms == inputs
+        and steps == 1
+        and not any(given("pads") or ())
+        and not any(node.inputs[3:4])
+    ):
+        return inputs % 2 == 0 and inputs >= _MIN_PAIRED
+    is_dense = all(n == 1 for n in given("dilations") or ())
+    fits = _MIN_PAIRED <= terms <= _MAX_PAIRED_WINDOW and max(given("strides") or (1,)) <= 2
+    has_pairs = inputs % 2 == 0 or (inputs > 1 and math.prod(window[-1:]) > 1)
+    return is_dense and fits and has_pairs and outputs >= _MIN_PAIRED
 
 
 def _fits(weight: Any, dtype: DType) -> bool:

@@ -13,7 +13,7 @@ from xlk.calls import transfers
 from xlk.calls.dispatch import apply
 from xlk.calls.transfers import Out, TensorLike, as_tensor
 from xlk.compiler.plans.conv.planner import plan_convolution, plan_convolution1d
-from xlk.compiler.plans.conv.weights import Filters, Packing, plan_pack, plan_unpack
+from xlk.compiler.plans.conv.weights import Filters, Packing, Pairs, plan_pack, plan_unpack
 from xlk.compiler.plans.window import (
     DenseLayout,
     PaddingLike,
@@ -123,7 +123,7 @@ class Conv2d:
     device once, in the order that its kernel reads fastest. `activation` is a name such as "relu"
     or a function of tensors; an elementwise one runs inside the convolution's kernel."""
 
-    _in_pairs = False
+    _pairs: Pairs = None  # a subclass for models sets it
 
     def __init__(
         self,
@@ -145,7 +145,7 @@ class Conv2d:
             is_array = type(weight) is np.ndarray
             weight = transfers.host_array(weight) if is_array else as_tensor(weight, device)
             filters = checked_filters(weight.shape, stride, padding, dilation, groups, layout)
-            self._filters = filters._replace(in_pairs=self._in_pairs)
+            self._filters = filters._replace(pairs=self._pairs)
             self._bias = own_bias(bias, self.out_channels, device)
             if is_array:
                 packing = Packing.choose(self._filters, device._target)

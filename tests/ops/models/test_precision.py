@@ -37,6 +37,8 @@ def assert_near(result, expected, tolerance):
         ((18, 8, 1, 1), (5, 7), 2, 1),
         ((35, 18, 3, 3), (7, 70), 1, 1),
         ((16, 8, 3, 2), (9, 4), 2, 2),
+        ((24, 3, 3, 3), (9, 35), 1, 2),
+        ((9, 5, 3, 3), (4, 17), 1, 1),
     ],
 )
 def test_a_layer_rounds_its_operands_and_sums_in_float32(shape, size, groups, stride):

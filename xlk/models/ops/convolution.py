@@ -11,6 +11,7 @@ import numpy as np
 import xlk
 from xlk import nn
 from xlk.calls.transfers import HostArray
+from xlk.compiler.plans.conv.weights import Pairs
 from xlk.compiler.plans.window import PaddingLike
 from xlk.core import dtypes
 from xlk.core.dtypes import DType
@@ -79,18 +80,25 @@ def convolution(
         y = nn.conv2d(as_images(x), plain, offsets, *settings, layout="NHWC")
         return from_images(activate(y) if activate else y, x.ndim)
 
-    def pack(array: HostArray) -> nn.Conv2d:
-        return _layer(x.device, array.reshape(shape), bias, settings, activation, weights)
-
-    key = "Conv", bias, settings, activation, weights
-    layer = weight.packed(key, pack, None if weights else weight_of)
     # A first layer gathers its windows in any case, so it reads planes as they are.
     gathers = x.ndim == 4 and group == 1 and x.shape[1] <= 4 and max(window.kernel) > 1
+    has_planes = weights is Weights.PAIRS and gathers and x.strides[3] < x.strides[1]
+    pairs: Pairs = "planes" if has_planes and window.kernel[1] > 1 else "pixels"
+
+    def pack(array: HostArray) -> nn.Conv2d:
+        return _layer(x.device, array.reshape(shape), bias, settings, activation, weights, pairs)
+
+    key = "Conv", bias, settings, activation, weights, pairs
+    layer = weight.packed(key, pack, None if weights else weight_of)
     return from_images(layer(xlk.moveaxis(x, 1, -1) if gathers else as_images(x)), x.ndim)
 
 
-class _PairedConv2d(nn.Conv2d):
-    _in_pairs = True
+class PairedConv2d(nn.Conv2d):
+    """It multiplies in bfloat16, on a CPU."""
+
+    def __init__(self, pairs: Pairs, *operands: Any, **options: Any) -> None:
+        self._pairs = pairs
+        super().__init__(*operands, **options)
 
 
 def _layer(
@@ -100,12 +108,13 @@ def _layer(
     settings: tuple[Any, ...],
     activation: Activation | None,
     weights: Weights | None,
+    pairs: Pairs = "pixels",
 ) -> nn.Conv2d:
     offsets = bias and bias.host()
     if weights is Weights.HALVES:  # the bias keeps the result in float32
         offsets = np.zeros(len(weight), np.float32) if offsets is None else offsets
         weight = weight.astype(np.float16)
-    kind = _PairedConv2d if weights is Weights.PAIRS else nn.Conv2d
+    kind = functools.partial(PairedConv2d, pairs) if weights is Weights.PAIRS else nn.Conv2d
     with xlk.use_device(device):
         return kind(weight, offsets, *settings, activation=as_function(activation), layout="NHWC")
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from xlk.compiler.codegen.view import View
 from xlk.compiler.plans.conv.problem import Convolution
+from xlk.compiler.plans.conv.weights import Pairs
 from xlk.compiler.plans.gemm.tiles import Tile
 from xlk.compiler.plans.plan import Plan
 from xlk.core.layout import ceil_div, round_up
@@ -33,7 +34,7 @@ class Patch(NamedTuple):
     channel: int
     distances: list[int]
     is_plain: bool  # a row of it, or of a plane, is a stretch of the input's memory
-    in_pairs: bool  # it holds the bits of bfloat16, and a tap is two channels
+    in_pairs: bool  # it holds the bits of bfloat16, and a tap is two neighbours
 
 
 def _takes_dots(plan: Plan, problem: Convolution) -> bool:
@@ -53,24 +54,25 @@ def _tiles(plan: Plan, problem: Convolution) -> list[Tile]:
     return [tile.taller(plan.target) for tile in tiles]
 
 
-def _patch(plan: Plan, problem: Convolution, tile: Tile, in_pairs: bool = False) -> Patch:
+def _patch(plan: Plan, problem: Convolution, tile: Tile, pairs: Pairs = None) -> Patch:
     """It lies as the input does: by pixels, or by planes within each row."""
     rows, columns, x = problem.rows, problem.columns, problem.x
-    inputs = x.shape[4]
-    strip = round_up(
-        max(1, min(_MAX_STRIP, (_LINE << in_pairs) // (inputs * columns.stride))), tile.height
-    )
+    inputs, in_pairs = x.shape[4], pairs is not None
+    most = (_LINE << in_pairs) // (inputs * columns.stride)
+    strip = round_up(max(1, min(_MAX_STRIP, most)), tile.height)
     width = (strip - 1) * columns.stride + columns.span
-    has_planes = abs(x.strides[2]) < abs(x.strides[4])
-    by_planes = inputs == 1 or (has_planes and not in_pairs and not _takes_dots(plan, problem))
+    has_planes = abs(x.strides[2]) < abs(x.strides[4]) and not _takes_dots(plan, problem)
+    by_planes = inputs == 1 or (pairs == "planes" if pairs else has_planes)
     column, channel = (1, round_up(width, tile.lanes)) if by_planes else (inputs, 1)
     row = round_up(inputs * (channel if by_planes else width), tile.lanes)
-    taps = itertools.product(
-        range(rows.kernel), range(columns.kernel), range(0, inputs, 1 + in_pairs)
-    )
-    distances = [
-        i * rows.dilation * row + j * columns.dilation * column + c * channel for i, j, c in taps
-    ]
+    if pairs:
+        runs, run = (inputs, columns.kernel) if by_planes else (1, columns.kernel * inputs)
+        words = itertools.product(range(runs), range(0, run, 2))
+        in_a_row = [c * channel + min(at, run - 2) for c, at in words]
+    else:
+        taps = itertools.product(range(columns.kernel), range(inputs))
+        in_a_row = [j * columns.dilation * column + c * channel for j, c in taps]
+    distances = [i * rows.dilation * row + at for i in range(rows.kernel) for at in in_a_row]
     is_dense = x.strides[2] == 1 if by_planes else x.strides[2::2] == (inputs, 1)
     is_plain = is_dense and (in_pairs or x.dtype == problem.dtype)
     ample = min((_MAX_SIZE << in_pairs) // row, rows.span + 5 * rows.stride) * row
@@ -86,12 +88,12 @@ def suits(plan: Plan, problem: Convolution, weight: View) -> bool:
     return _patch(plan, problem, _tiles(plan, problem)[0]).size <= _MAX_SIZE
 
 
-def emit(plan: Plan, problem: Convolution, weight: View, *, in_pairs: bool = False) -> None:
-    """`weight` is (group, panel, row, column, input, output in the panel). `in_pairs`, it is as in
+def emit(plan: Plan, problem: Convolution, weight: View, pairs: Pairs = None) -> None:
+    """`weight` is (group, panel, row, column, input, output in the panel). With `pairs` it is as in
     pairs.py, and the patch holds bfloat16."""
     target, kernel, rows = plan.target, plan.kernel(), problem.rows
-    patches = {x: _patch(plan, problem, x, in_pairs) for x in _tiles(plan, problem)}
-    fitting = (x for x, patch in patches.items() if in_pairs or patch.size <= _MAX_SIZE)
+    patches = {x: _patch(plan, problem, x, pairs) for x in _tiles(plan, problem)}
+    fitting = (x for x, patch in patches.items() if pairs or patch.size <= _MAX_SIZE)
     patch = patches[tile := plan.choose("patch tile", fitting)]
     images, height, width, groups, outputs = problem.out.shape
     across = ceil_div(width, patch.strip)
@@ -109,6 +111,7 @@ def emit(plan: Plan, problem: Convolution, weight: View, *, in_pairs: bool = Fal
     problem.declare(kernel)
     short = [axis for axis in (2, 4) if abs(problem.x.strides[axis]) <= _SHORT]
     by_pixels = [2] if problem.out.strides[2] == groups * outputs else []
+    short = [] if target.general else short
     body = kernel.render(
         "conv/patch_dots_cpu.cl.j2" if _takes_dots(plan, problem) else "conv/patches_cpu.cl.j2",
         **problem.hooks(kernel, weight, x=short, out=by_pixels),

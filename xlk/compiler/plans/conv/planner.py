@@ -82,7 +82,7 @@ def _plan(
 
     packing = Packing.choose(filters, plan.target)
     if method == "pairs":  # it is its own general kernel
-        pairs.emit(plan, problem, weight)
+        pairs.emit(plan, problem, weight, filters.pairs)
         return
     if plan.target.general:
         plain = split_axis(weight, 0, filters.groups)[:, None]

@@ -18,6 +18,7 @@ from xlk.core.target import Target
 
 HostArray: TypeAlias = np.ndarray[Any, Any]
 Method: TypeAlias = Literal["product", "winograd", "depthwise", "narrow", "pairs"]
+Pairs: TypeAlias = Literal["pixels", "planes", None]
 
 # With more outputs for each input channel than this, a product's tile is full enough.
 _MAX_MULTIPLIER = 7
@@ -37,7 +38,7 @@ class Filters(NamedTuple):
     groups: int
     window: Window
     layout: str
-    in_pairs: bool = False  # whether a CPU may round the input and the weight to bfloat16
+    pairs: Pairs = None  # if a CPU is to round the input and the weight to bfloat16: see pairs.py
 
     @property
     def grouped(self) -> Shape:
@@ -45,7 +46,7 @@ class Filters(NamedTuple):
         return self.groups, self.shape[0] // self.groups, *self.shape[1:]
 
     def method(self, target: Target) -> Method:
-        if self.in_pairs:
+        if self.pairs:
             return "pairs"
         _, outputs, inputs, *_ = self.grouped
         narrow = self.groups > 1 and outputs in _NARROW_GROUPS and inputs in (1, outputs)
@@ -97,16 +98,15 @@ class Packing(NamedTuple):
         return packed.permute(places)[:, None]
 
     def on_host(self, filters: Filters, weight: HostArray) -> HostArray:
-        """What `emit` makes of a weight, for one that is yet to be uploaded. Only this can round
-        them in pairs, which it gives as the bits of one float32."""
+        """What `emit` makes of a weight, for one that is yet to be uploaded. It also makes pairs."""
         plain = weight.reshape(filters.grouped).transpose(self.order)
         if not self.width:
             return plain
         groups, panels, *rest, width = self.shape(filters)
         padded = np.zeros((groups, panels * width, *rest), weight.dtype)
         padded[:, : plain.shape[1]] = plain
-        if filters.in_pairs:
-            padded = padded.astype(dtypes.bfloat16).view(dtypes.float32)
+        if filters.pairs:
+            padded = _in_pairs(padded, filters.pairs)
         return np.moveaxis(padded.reshape(groups, panels, width, *padded.shape[2:]), 2, -1)
 
     def emit(
@@ -126,6 +126,16 @@ class Packing(NamedTuple):
             )
             axes = 2 if plan.target.schedule == "cpu" else 5  # a CPU's item takes a whole panel
             kernel.launch_range(body, math.prod(packed.shape[:axes]))
+
+
+def _in_pairs(weight: HostArray, pairs: Pairs) -> HostArray:
+    """From (..., row, column, input) to (..., row, run, pair), as the bits of float32."""
+    runs = (
+        weight.swapaxes(-1, -2) if pairs == "planes" else weight.reshape(*weight.shape[:-2], 1, -1)
+    )
+    if runs.shape[-1] % 2:
+        runs = np.insert(runs, -1, 0, axis=-1)
+    return np.ascontiguousarray(runs, dtypes.bfloat16).view(dtypes.float32)
 
 
 def split_axis(view: View, axis: int, parts: int) -> View:
