@@ -98,7 +98,7 @@ class Packing(NamedTuple):
         return packed.permute(places)[:, None]
 
     def on_host(self, filters: Filters, weight: HostArray) -> HostArray:
-        """What `emit` makes of a weight, for one that is yet to be uploaded. It also makes pairs."""
+        """What `emit` makes of a weight that is yet to be uploaded. It also makes pairs."""
         plain = weight.reshape(filters.grouped).transpose(self.order)
         if not self.width:
             return plain
