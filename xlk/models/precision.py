@@ -5,7 +5,7 @@
 | A GPU | Dense, 1x1 and linear | float16 | float16, if only layers read it |
 | A GPU | Depthwise | float32 | The same |
 | A CPU with bfloat16 products | Dense, 1x1 and linear, if wide enough | bfloat16 | bfloat16 |
-| Any CPU | Depthwise | float32 | float16, if only such layers read it and it outgrows the cache |
+| Any CPU | Depthwise | float32 | float16, if only such layers read it and it is large |
 
 A layer's result is float32, and a `Narrow` node follows it, which fuses into its store. So a
 residual, which an addition reads too, is never rounded. No such graph is ever stored.
@@ -22,13 +22,13 @@ from typing import Any
 import numpy as np
 
 from xlk.core import dtypes
-from xlk.core.dtypes import DType
 from xlk.core.target import Target
 from xlk.models.graph import Graph, Node, with_branches
 
 _MIN_PAIRED = 8  # terms of a sum, or outputs of a group, below which the products are not the cost
 _MAX_PAIRED_WINDOW = 2304  # terms. A larger one does not fit a patch, and Winograd is faster there
 _CACHED = 2**17  # elements for each core, that stay in its own cache beside what else a layer needs
+_DEAD = 1e-12  # of the largest weight of a layer
 # A cast after any of these joins the kernel that makes its operand.
 _STORING = """
     Conv ConvTranspose MatMul MaxPool AveragePool Resize Concat Add Sub Mul Relu PRelu Clip
@@ -68,8 +68,11 @@ def made_fast(graph: Graph, target: Target) -> Graph:
             return {"to": dtypes.float16}
         if not all(map(max, is_paired, is_depthwise)):
             return None
-        least = _CACHED * target.compute_units
-        return {"to": dtypes.bfloat16} if any(is_paired) else {"to": dtypes.float16, "least": least}
+        if any(is_paired):
+            return {"to": dtypes.bfloat16}
+        # A dtype that changed with the input's size would need kernels that no warm-up has built.
+        is_fixed = all(port.shape and None not in port.shape for port in graph.inputs)
+        return {"to": dtypes.float16, "least": _CACHED * target.compute_units} if is_fixed else None
 
     result: list[Node] = []
     taken = {*makers, *graph.constants, *(port.name for port in graph.inputs)}
@@ -109,7 +112,7 @@ def _with_weights(node: Node, graph: Graph, target: Target) -> Node:
     outputs, inputs, *window = weight.shape[:: 1 if node.op == "Conv" else -1]
     outputs //= max(node.attributes.get("group", 1), 1)
     weights = None
-    if target.schedule == "gpu" and inputs > 1 and _fits(weight.host(), dtypes.float16):
+    if target.schedule == "gpu" and inputs > 1 and _fits_float16(weight.host(), node.op):
         weights = Weights.HALVES
     elif target.pair_products and _suits_pairs(node, inputs, outputs, window):
         weights = Weights.PAIRS
@@ -132,7 +135,9 @@ def _suits_pairs(node: Node, inputs: int, outputs: int, window: list[int]) -> bo
     return is_dense and fits and has_pairs and outputs >= _MIN_PAIRED
 
 
-def _fits(weight: Any, dtype: DType) -> bool:
-    """Whether the largest of the weights is a normal number of that dtype, by a wide margin."""
-    limits = np.finfo(dtype)
-    return bool(float(limits.smallest_normal) * 2**6 <= np.abs(weight).max() <= float(limits.max))
+def _fits_float16(weight: Any, op: str) -> bool:
+    """Whether each output's largest weight is a normal float16, unless that output is dead."""
+    sizes = np.abs(weight if op == "Conv" else weight.T)
+    largest, limits = sizes.reshape(len(sizes), -1).max(axis=1), np.finfo(np.float16)
+    is_dead = largest < _DEAD * largest.max()
+    return bool(np.all(is_dead | ((largest >= limits.smallest_normal) & (largest <= limits.max))))

@@ -122,7 +122,12 @@ def _stay_in_bands(a: _Use, b: _Use, pixels: int) -> bool:
         return False
     if pixels == 1:  # there is only one work-group
         return True
-    if not (a.is_own and b.is_own and a.slot == b.slot and a.view.dtype == b.view.dtype):
+    if not (
+        a.is_own
+        and b.is_own
+        and a.slot == b.slot
+        and a.view.dtype.itemsize == b.view.dtype.itemsize
+    ):
         return False
     first, second = _pixel(a.view, pixels), _pixel(b.view, pixels)
     if first is None or second is None or first.step != second.step:

@@ -107,7 +107,7 @@ def _launches(step: Step, trace: Trace, target: Target) -> list[Launch]:
 
 def _members(step: Step, launches: list[Launch], target: Target) -> list[Member]:
     work = step.work
-    if work is None or len(launches) != 1 or launches[0].explain or not banded.suits(work):
+    if work is None or len(launches) != 1 or launches[0].explain or not banded.suits(work, target):
         return [Member(launch, step.names) for launch in launches]
     make = partial(_map_launches, work, target, banded.launch)
     return [Member(launches[0], step.names, remembered(make, target, [work], "banded")[0])]

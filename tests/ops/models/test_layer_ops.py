@@ -323,3 +323,12 @@ def test_a_1x1_convolution_takes_the_smaller_side_of_a_resize(operands, pixels, 
     monkeypatch.setattr(xlk.nn.Conv2d, "__call__", watched)
     assert_like_reference(file, pickle.loads(pickle.dumps(load(file))), x=sample((1, 8, 4, 6)))
     assert sizes == {pixels}
+
+
+def test_empty_sizes_beside_scales_before_a_1x1_convolution():
+    weights = {"w": (5, 8, 1, 1), "scales": np.float32([1, 1, 2, 2]), "sizes": np.int64([])}
+    plain, both = (
+        proto("float[1, 8, 4, 6] x", f"r = Resize(x, , {given}) y = Conv(r, w)", **weights)
+        for given in ("scales", "scales, sizes")
+    )
+    assert_like_reference(plain, load(both), x=sample((1, 8, 4, 6)))

@@ -67,17 +67,21 @@ def test_a_linear_layer():
         assert_near(result, left.astype(float) @ right.astype(float), 2e-6)
 
 
-NETWORK = proto(
-    "float[1, 3, H, W] x",
-    """a = Conv <pads = [1, 1, 1, 1]> (x, first) b = Relu(a)
+def network(size="H, W"):
+    return proto(
+        f"float[1, 3, {size}] x",
+        """a = Conv <pads = [1, 1, 1, 1]> (x, first) b = Relu(a)
     c = Conv(b, wide) d = Conv <group = 24, pads = [1, 1, 1, 1]> (c, spread)
     e = Conv(d, narrow) f = Add(e, b) g = Concat <axis = 1> (f, e) y = Conv(g, last)""",
-    first=(8, 3, 3, 3),
-    wide=(24, 8, 1, 1),
-    spread=(24, 1, 3, 3),
-    narrow=(8, 24, 1, 1),
-    last=(5, 16, 1, 1),
-)
+        first=(8, 3, 3, 3),
+        wide=(24, 8, 1, 1),
+        spread=(24, 1, 3, 3),
+        narrow=(8, 24, 1, 1),
+        last=(5, 16, 1, 1),
+    )
+
+
+NETWORK = network()
 
 
 def test_a_network_stays_close_and_keeps_the_dtypes_of_its_file(monkeypatch):
@@ -86,7 +90,7 @@ def test_a_network_stays_close_and_keeps_the_dtypes_of_its_file(monkeypatch):
     (expected,) = reference(NETWORK, x=x)
     for device in devices():
         with xlk.use_device(device):
-            model = pickle.loads(pickle.dumps(fast(NETWORK)))
+            model = pickle.loads(pickle.dumps(fast(network("9, 11"))))
             with counting() as counts:
                 result = model(x)
         assert model.precision == "fast"
@@ -108,21 +112,29 @@ def test_each_precision_has_its_own_plan_and_a_pickle_the_whole_weights():
 
 
 @pytest.mark.one_schedule
-def test_a_warmed_model_takes_other_sizes_without_compiling():
+def test_a_warmed_model_takes_other_sizes_without_compiling(monkeypatch):
+    monkeypatch.setattr(precision, "_CACHED", 4000)
     model = fast(NETWORK, devices()[-1])
     with xlk.warming():
         model(sample((1, 3, 9, 11)))
-    for size in [(20, 33), (2, 3), (70, 140)]:
+    for size in [(20, 33), (2, 3), (5, 1), (70, 140)]:
         with xlk.no_compile():
             result = model(x := sample((1, 3, *size)))
         assert_near(result, reference(NETWORK, x=x)[0], 2e-2)
 
 
-@pytest.mark.parametrize("scale", [1e6, 1e-7])
+def test_a_padded_1x1_layer_of_few_outputs():
+    x, weight = sample((1, 64, 3, 3)), sample((2, 64, 1, 1))
+    file = proto("float[] x", "y = Conv <pads = [1, 1, 1, 1]> (x, w)", w=weight)
+    assert_near(fast(file, devices()[0])(x), oracle(x, weight, padding=1), 2e-2)
+
+
+@pytest.mark.parametrize("scale", [1e6, 1e-8])
 def test_weights_beyond_the_range_of_float16_keep_theirs(scale):
-    x, weight = sample((1, 8, 3, 3)), sample((8, 8, 1, 1)) * np.float32(scale)
+    x, weight = sample((1, 8, 3, 3)), sample((8, 8, 1, 1))
+    weight[0] *= scale
     result = fast(proto("float[] x", "y = Conv(x, w)", w=weight), devices()[0])(x)
-    assert_near(result, oracle(x, weight), 2e-2)
+    assert_near(result[:, 0], oracle(x, weight)[:, 0], 2e-2)
 
 
 def test_an_unknown_precision_is_refused():

@@ -12,8 +12,12 @@ from tests.ops.nn import layer_oracle
 from tests.ops.nn.test_convolution import arranged, assert_close, operands, oracle
 from tests.support import assert_same, counting, device_with, sample
 from xlk import nn
+from xlk.compiler.codegen import joint
 from xlk.compiler.plans.bands import HABITS
 from xlk.compiler.plans.conv import blocks
+from xlk.compiler.plans.maps import banded
+from xlk.compiler.plans.plan import Map, Plan
+from xlk.core.layout import Layout
 from xlk.core.target import Target
 
 
@@ -135,3 +139,21 @@ def test_a_joint_launch_takes_new_numbers_and_an_input_at_any_offset():
             result = jitted(x, gain)
         assert (counts.launches, bool(counts.compiles and offset)) == (1, False)
         assert_same(result, step(x, gain).numpy())
+
+
+def test_a_map_beside_a_layer_keeps_its_bits_and_a_long_one_its_own_launch():
+    _, layer, _ = layers()
+    x, long = xlk.asarray(sample((9, 11, 8))), xlk.zeros(2**17)
+    halves = np.uint16([[0x7C01, 0xFE55]] * 5).view(np.float16)
+    with counting() as counts:
+        _, copied, _ = xlk.jit(lambda: (layer(x), xlk.asarray(halves)[::-1].copy(), long + 1))()
+    assert counts.launches == 2
+    assert copied.numpy().tobytes() == halves.tobytes()
+
+
+def test_a_part_that_lies_beyond_32_bits_joins_no_launch():
+    target = Target("gpu")
+    plan = Plan("far", target, [Layout((2**31 + 64, 8), np.dtype("f4"))])
+    for part in (plan.tensor(0)[:8], plan.tensor(0)[-8:]):
+        banded.launch(plan.kernel(), Map("far", (8, 8), (part,), ((part, part.arg(0)),)))
+    assert list(map(joint.can_join, plan.launches)) == [True, False]

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -27,6 +27,7 @@ from xlk.core.layout import Layout
 from xlk.core.target import Target
 
 MAX_MEMBERS = 6  # the time to compile grows with them
+_MAX_NAME = 80  # a driver may put it in the path of a file
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,9 @@ def can_join(launch: Launch) -> bool:
     if launch.bands is None or launch.explain:
         return False
     frame = launch.bands.frame
-    return not (frame.wide or frame.spills or frame.has_doubles) and all(
-        value.field_type.bits == 32 for value in frame.fields
-    )
+    is_far = any(abs(offset) >= 2**31 for _, offset in launch.binding.buffers)
+    is_wide = frame.wide or is_far or any(x.field_type.bits > 32 for x in frame.fields)
+    return not (is_wide or frame.spills or frame.has_doubles)
 
 
 def fits(members: Sequence[Launch]) -> bool:
@@ -107,7 +108,7 @@ def joined(
         sizes=struct.pack(f"={len(integers)}i", *integers),
         spilled=b"",
     )
-    name = "_".join(dict.fromkeys(x.name for x in members))
+    name = "_".join(dict.fromkeys(x.name for x in members))[:_MAX_NAME]
     buffers = tuple((kind, slot in unchanged) for slot, kind in types.items())
     source = _source(name, tuple(frames), calls, buffers, tuple(fields), len(integers), target)
     (local,), cost = members[0].local, sum(x.cost for x in members)
@@ -132,13 +133,8 @@ def _as_member(launch: Launch, aligned: Collection[int]) -> Frame:
 
 def _is_in_fours(layout: Layout) -> bool:
     """Whether every step is of whole vectors, apart from that along the vectors."""
-    return [*_uneven_steps(layout)] == [1]
-
-
-def _uneven_steps(layout: Layout) -> Iterator[int]:
-    return (
-        step for n, step in zip(layout.shape, layout.strides, strict=True) if n > 1 and step % 4
-    )
+    steps = (step for n, step in zip(layout.shape, layout.strides, strict=True) if n > 1)
+    return [step for step in steps if step % 4] == [1]
 
 
 @lru_cache(maxsize=256)

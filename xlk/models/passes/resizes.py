@@ -19,7 +19,10 @@ def convolve_before_enlarging(context: Context, node: Node) -> list[Node] | None
     if not resize or not _takes_means(resize):
         return None
     x, axes, before = resize.inputs[0], resize.attributes.get("axes"), []
-    if sizes := operand(resize, 3):
+    scales = context.constants.get(operand(resize, 2))
+    if (sizes := operand(resize, 3)) and (
+        not operand(resize, 2) or (scales is not None and not scales.size)
+    ):
         # Only a plan knows whether it enlarges. If not, the first node does all the resizing.
         x, options = context.new_name(), dict(resize.attributes)
         before = [Node("ResizeUnlessLarger", (resize.inputs[0], sizes), (x,), options, resize.name)]
@@ -30,7 +33,6 @@ def convolve_before_enlarging(context: Context, node: Node) -> list[Node] | None
             return None
         resize = replace(resize, inputs=(x, "", "", sizes), attributes={**options, "axes": (2, 3)})
     else:
-        scales = context.constants.get(operand(resize, 2))
         if axes is not None or scales is None or scales.shape != (4,):
             return None
         if (scales[:2] != 1).any() or not scales[2:].prod() > 1:
@@ -46,6 +48,8 @@ def convolve_before_enlarging(context: Context, node: Node) -> list[Node] | None
 def _is_pointwise(context: Context, node: Node) -> bool:
     weight = context.constants.get(operand(node, 1)) if node.op == "Conv" else None
     if weight is None or weight.shape[2:] != (1, 1) or weight.shape[1] == 1 or operand(node, 3):
+        return False
+    if len(weight) > 2 * weight.shape[1]:  # the resize would have too many more channels
         return False
     strides, pads = node.attributes.get("strides") or (), node.attributes.get("pads") or ()
     return not any(pads) and set(strides) <= {1} and "activation" not in node.attributes

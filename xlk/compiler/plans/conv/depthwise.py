@@ -138,7 +138,8 @@ def emit_pixels(
 
     def fixed(view: View, axis: int) -> list[int]:
         """A step of a pixel or so is a constant, which spares each load an addition."""
-        return [axis] if abs(view.strides[axis]) <= 4 * math.prod(weight.shape[:2]) else []
+        is_short = abs(view.strides[axis]) <= 4 * math.prod(weight.shape[:2])
+        return [axis] if is_short and not plan.target.general else []
 
     x, out, inputs = problem.x, problem.out, weight.shape[2]
     body = kernel.render(

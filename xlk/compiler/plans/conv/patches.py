@@ -74,7 +74,7 @@ def _patch(plan: Plan, problem: Convolution, tile: Tile, pairs: Pairs = None) ->
         in_a_row = [j * columns.dilation * column + c * channel for j, c in taps]
     distances = [i * rows.dilation * row + at for i in range(rows.kernel) for at in in_a_row]
     is_dense = x.strides[2] == 1 if by_planes else x.strides[2::2] == (inputs, 1)
-    is_plain = is_dense and (in_pairs or x.dtype == problem.dtype)
+    is_plain = is_dense and not plan.target.general and (in_pairs or x.dtype == problem.dtype)
     ample = min((_MAX_SIZE << in_pairs) // row, rows.span + 5 * rows.stride) * row
     size = max(_CAPACITY << in_pairs, ample, rows.span * row)
     return Patch(size, strip, width, row, column, channel, distances, is_plain, in_pairs)
@@ -92,6 +92,7 @@ def emit(plan: Plan, problem: Convolution, weight: View, pairs: Pairs = None) ->
     """`weight` is (group, panel, row, column, input, output in the panel). With `pairs` it is as in
     pairs.py, and the patch holds bfloat16."""
     target, kernel, rows = plan.target, plan.kernel(), problem.rows
+    assert not (pairs and _takes_dots(plan, problem))  # that kernel has only floats
     patches = {x: _patch(plan, problem, x, pairs) for x in _tiles(plan, problem)}
     fitting = (x for x, patch in patches.items() if pairs or patch.size <= _MAX_SIZE)
     patch = patches[tile := plan.choose("patch tile", fitting)]
@@ -111,7 +112,8 @@ def emit(plan: Plan, problem: Convolution, weight: View, pairs: Pairs = None) ->
     problem.declare(kernel)
     short = [axis for axis in (2, 4) if abs(problem.x.strides[axis]) <= _SHORT]
     by_pixels = [2] if problem.out.strides[2] == groups * outputs else []
-    short = [] if target.general else short
+    if target.general:
+        short = by_pixels = []
     body = kernel.render(
         "conv/patch_dots_cpu.cl.j2" if _takes_dots(plan, problem) else "conv/patches_cpu.cl.j2",
         **problem.hooks(kernel, weight, x=short, out=by_pixels),

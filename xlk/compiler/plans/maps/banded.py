@@ -10,24 +10,32 @@ from xlk.compiler.codegen.hooks import Source
 from xlk.compiler.codegen.kernel import KernelBuilder
 from xlk.compiler.codegen.view import NO_SLOT
 from xlk.compiler.plans.bands import usual_band
-from xlk.compiler.plans.maps.launching import statement_of
+from xlk.compiler.plans.maps.launching import as_bits, statement_of
 from xlk.compiler.plans.plan import Map
 from xlk.core import dtypes
 from xlk.core.layout import ceil_div
+from xlk.core.target import Target
 
-_MAX_SIZE, _MAX_VIEWS = 2**21, 12  # beyond these, a map gains more from a kernel of its own
+# Beyond these, a map gains more from a kernel of its own. The last is in elements for each item.
+_MAX_SIZE, _MAX_VIEWS, _MAX_SHARE = 2**21, 12, 64
 
 
-def suits(work: Map) -> bool:
+def suits(work: Map, target: Target) -> bool:
     targets = [view for view, _ in work.stores]
-    is_small = math.prod(work.shape) <= _MAX_SIZE and len(targets) + len(work.loads) <= _MAX_VIEWS
-    return is_small and bool(work.shape) and all(dtypes.is_float(x.dtype) for x in targets)
+    if not work.shape or math.prod(work.shape) > _MAX_SIZE:
+        return False
+    in_a_band = usual_band(math.prod(work.shape[:-1]), target) * work.shape[-1]
+    is_small = (
+        in_a_band <= _MAX_SHARE * target.max_group and len(targets) + len(work.loads) <= _MAX_VIEWS
+    )
+    return is_small and all(dtypes.is_float(x.dtype) for x in targets)
 
 
 def launch(kernel: KernelBuilder, work: Map) -> None:
     """The last axis is taken for the channels. Each element has a work-item."""
     kernel.work_in_bands()
     kernel.allow_overlap()
+    work = as_bits(work)
     views = [view for view, _ in work.stores] + list(work.loads)
     pixels, channels = math.prod(work.shape[:-1]), work.shape[-1]
     flat = [view.reshape((pixels, channels)) for view in views]

@@ -21,7 +21,7 @@ from xlk.compiler.plans.plan import Map, Plan
 from xlk.core import dtypes
 from xlk.core.layout import Layout, ceil_div
 
-__all__ = ["MAX_CHANNELS", "Map", "argument_words", "emit", "launch", "statement_of"]
+__all__ = ["MAX_CHANNELS", "Map", "argument_words", "as_bits", "emit", "launch", "statement_of"]
 
 MAX_CHANNELS = 16
 _PIXELS_AT_ONCE = 32
@@ -63,7 +63,7 @@ def emit(
 def launch(kernel: KernelBuilder, work: Map, *, rigid: bool = False) -> None:
     if not rigid and launch_move(kernel, work):
         return
-    work = _as_bits(work)
+    work = as_bits(work)
     targets = [view for view, _ in work.stores]
     values = [ex.cast(value, view.dtype) for view, value in work.stores]
     leaves = ex.arguments(*values)
@@ -145,7 +145,7 @@ def _is_deep(values: Sequence[ex.Expression]) -> bool:
 
 
 def _launch_general(kernel: KernelBuilder, work: Map) -> None:
-    work = _as_bits(work)
+    work = as_bits(work)
     values = [ex.cast(value, view.dtype) for view, value in work.stores]
     general = GeneralMap(kernel, work)
     statement = statement_of(kernel, [(x, ()) for x in general.outputs], values, general.source)
@@ -186,7 +186,7 @@ class _Channel(Source):
         return self._whole.load(*index, *self._index)
 
 
-def _as_bits(work: Map) -> Map:
+def as_bits(work: Map) -> Map:
     """A map that only moves values does so as unsigned integers: one kernel for each size."""
     stores = []
     for view, value in work.stores:
