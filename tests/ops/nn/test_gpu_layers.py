@@ -90,6 +90,10 @@ def layers():
     return spread, first, second
 
 
+def doubled(x):
+    return nn.interpolate(x[None], scale_factor=2, mode="bilinear", layout="NHWC")
+
+
 def overwriting(x, spread, first, second):
     y = first(x)
     z = spread(y)
@@ -100,6 +104,7 @@ def overwriting(x, spread, first, second):
 PROGRAMS = {
     "a residual block": (lambda x, d, a, b: [b(a(y := d(x))) + y], 1),
     "branches": (lambda x, d, a, b: [xlk.concat([a(x), b(x), d(x), x], axis=2)], 1),
+    "an enlargement": (lambda x, d, a, b: [a(doubled(x)), b(doubled(d(x)))], 2),
     "a window of a result": (lambda x, d, a, b: [b(d(a(x)))], 2),
     "another pixel's result": (lambda x, d, a, b: [b(a(x)[::-1])], 2),
     "another pixel's residual": (lambda x, d, a, b: [b(x) + (y := a(x))[:, ::-1], y], 2),
@@ -120,10 +125,12 @@ def test_layers_share_a_launch_only_within_their_own_pixels(name):
         given, x = layers(), xlk.asarray(sample((9, 11, 8)))
         jitted = xlk.jit(lambda x: program(x, *given))
         with counting() as counts:
-            results = jitted(x)
+            jitted(x)
         assert counts.launches == launches
-        for result, expected in zip(results, program(x, *given), strict=True):
-            assert_same(result, expected.numpy())
+        wanted = [y.numpy() for y in program(x, *given)]
+        for _ in range(50):  # a race need not show at once
+            for result, expected in zip(jitted(x), wanted, strict=True):
+                assert_same(result, expected)
 
 
 def test_a_joint_launch_takes_new_numbers_and_an_input_at_any_offset():

@@ -77,7 +77,7 @@ def without_a_driver(monkeypatch):
         built.add(launch.source)
         return SimpleNamespace(scalars=(), sources=(), parts=list, run=lambda slots: None)
 
-    monkeypatch.setattr(executable, "_steps", lambda _, launches, kept: map(step, launches))
+    monkeypatch.setattr(executable, "_steps", lambda _, launches, *rest: map(step, launches))
     monkeypatch.setattr(programs, "build_together", lambda device, launches: None)
     monkeypatch.setattr(programs, "is_loaded", lambda device, source: source in built)
     monkeypatch.setattr("xlk.calls.transfers.read", lambda tensor, array: array.fill(0))
