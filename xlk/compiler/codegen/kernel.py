@@ -104,6 +104,11 @@ class KernelBuilder:
         return any(text.may_loop for text in self._texts)
 
     @property
+    def inputs(self) -> list[str]:
+        """The names of the hooks that the templates so far have only read."""
+        return [name for name, x in self._arguments.pointers.items() if not x.writable]
+
+    @property
     def _cost(self) -> float:
         return math.inf if self.unbounded else sum(view.size for view in self._views)
 
@@ -190,8 +195,8 @@ class KernelBuilder:
         self._arguments.may_overlap = True
 
     def work_in_bands(self) -> None:
-        """Call it before making any hook, for a kernel that `launch_bands` will launch. Its vectors
-        of four must each start at a multiple of four."""
+        """Call it before making any hook, if a kernel for `launch_bands` has vectors of four. Each
+        must start at a multiple of four, and can then be known to be aligned."""
         self._arguments.in_bands = True
 
     def size(self, name: str, value: int) -> str:

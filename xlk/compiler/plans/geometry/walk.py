@@ -2,7 +2,7 @@
 
 | The result's channels | A CPU's loop takes | A GPU's work-item takes |
 |---|---|---|
-| More than 4, side by side | A vector of channels | One element |
+| More than 4, side by side | A vector of channels | One element, within a band |
 | Few, or each in a plane | Up to 4 channels, one by one | Up to 4 channels |
 
 A general kernel takes one channel at a time. Vectors along a row would need gathers, which measured
@@ -15,6 +15,7 @@ import math
 
 from xlk.compiler.codegen.kernel import KernelBuilder
 from xlk.compiler.codegen.view import View
+from xlk.compiler.plans.bands import usual_band
 from xlk.compiler.plans.gemm.product import power_below
 from xlk.core.dtypes import DType
 from xlk.core.layout import ceil_div
@@ -22,6 +23,7 @@ from xlk.core.layout import ceil_div
 FEW_CHANNELS = 4
 _MIN_ITEM = 8192  # fewer elements than this do not repay waking another core
 _ITEMS_PER_CORE = 32
+_MAX_BANDED_CHANNELS = 1024  # more could leave a small map with too few work-groups
 
 
 class Walk:
@@ -50,9 +52,16 @@ class Walk:
             extents.insert(-1, ceil_div(channels, FEW_CHANNELS))
         self.extents = list(map(kernel.size, (f"n_{x}" for x in self.coordinates), extents))
         self._rows = math.prod(extents)
+        is_plain = self.across_channels and not (on_cpu or general)
+        self.in_bands = is_plain and channels <= _MAX_BANDED_CHANNELS
 
     def launch(self, body: str) -> None:
         kernel, (columns, channels) = self._kernel, self._out.shape[-2:]
+        if self.in_bands:
+            band = usual_band(pixels := self._rows * columns, kernel.target)
+            kernel.sizes(threads=pixels * channels, band=band)
+            kernel.launch_bands(body, ceil_div(pixels, band), pixels, band, anywhere=kernel.inputs)
+            return
         if kernel.target.schedule == "gpu":
             threads = self._rows * columns * (channels if self.across_channels else 1)
             kernel.size("threads", threads)
