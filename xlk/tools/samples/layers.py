@@ -210,7 +210,7 @@ op.tiny("depthwise/fours", data(8, 8, 12), data(12, 1, 3, 3), None, 2, groups=12
 op.raced("1x1", data(9, 7, 48), data(22, 48, 1, 1), **_LAST)
 op.raced("winograd", data(16, 13, 10), data(37, 16, 3, 3), padding=1)
 op.raced("patches", data(19, 21, 3), data(35, 3, 3, 3), **_PADDED)
-op.raced("depthwise", data(31, 29, 35), data(35, 1, 3, 3), groups=35, **_PADDED)
+op.raced("depthwise", data(31, 28, 35), data(35, 1, 3, 3), groups=35, **_PADDED)
 
 op = row("nn.Conv2d", _activated(_conv2d), _layer(nn.Conv2d))
 strided = data(12, 5, 3, 3), data(12), 2
