@@ -148,6 +148,7 @@ def emit_pixels(
         problem=problem,
         tile=tile,
         group=group,
+        slice=_CHUNK_STEP,
         zero=zero and kernel.source("zero", zero, problem.dtype),
         spreading=[[lane // group * inputs + i for lane in range(lanes)] for i in range(inputs)],
         readers=_column_readers(columns, tile) if columns.kernel <= _UNROLLED else None,
@@ -155,18 +156,35 @@ def emit_pixels(
         if plan.target.general
         else max(columns.span // 2, columns.before, beyond),
     )
-    _launch_runs(plan, kernel, body, images * height * outputs, problem, weight)
+    _launch_runs(
+        plan,
+        kernel,
+        body,
+        images * height * outputs,
+        problem,
+        weight,
+        ceil_div(problem.out.shape[3], _CHUNK_STEP),
+    )
 
 
 def _launch_runs(
-    plan: Plan, kernel: KernelBuilder, body: str, steps: int, problem: Convolution, weight: View
+    plan: Plan,
+    kernel: KernelBuilder,
+    body: str,
+    steps: int,
+    problem: Convolution,
+    weight: View,
+    slices: int = 1,
 ) -> None:
-    work = problem.out.size * math.prod(weight.shape[2:])
-    items = max(1, min(steps, work // _MIN_WORK, _ITEMS_PER_CORE * kernel.target.compute_units))
-    items = plan.choose_count("depthwise items", items)
-    kernel.size("steps", steps)
-    kernel.size("run", run := ceil_div(steps, items))
-    kernel.launch_items(body, ceil_div(steps, run))
+    """Each item takes an even run of the steps. If those are few, it takes them all, and an even
+    run of the `slices` of the channels."""
+    cores, work = kernel.target.compute_units, problem.out.size * math.prod(weight.shape[2:])
+    items = max(1, min(work // _MIN_WORK, _ITEMS_PER_CORE * cores))
+    items = plan.choose_count("depthwise items", round_up(items, cores) if items > 1 else 1)
+    by_channels = steps < _ITEMS_PER_CORE * cores and slices >= 2 * cores
+    runs, parts = (1, min(items, slices)) if by_channels else (min(items, steps), 1)
+    kernel.sizes(steps=steps, runs=runs, slices=slices, parts=parts)
+    kernel.launch_items(body, runs * parts)
 
 
 def _flatten_groups(view: View, axis: int = 3) -> View:

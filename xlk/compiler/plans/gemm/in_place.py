@@ -8,7 +8,7 @@ from xlk.compiler.plans.gemm.product import Product, ProductKernel
 from xlk.compiler.plans.gemm.tiles import Tile
 from xlk.compiler.plans.plan import Plan
 from xlk.core import dtypes
-from xlk.core.layout import ceil_div
+from xlk.core.layout import ceil_div, round_up
 
 _MAX_DEPTH = 1024
 # The bytes of the right operand. A plain matrix is walked in strides, so it has to be in the cache.
@@ -31,20 +31,22 @@ def suits(product: Product) -> bool:
     return isinstance(b, View) and b.dtype == a.dtype and b.strides[-1] == 1 and size < _MAX_PLAIN
 
 
-def _block(plan: Plan, product: Product, tile: Tile) -> tuple[int, int]:
-    """The rows and the columns of an item. Its rows of `a` stay in the cache while it walks the
-    columns. If `b` is the larger operand the items divide that, so each core reads only a part."""
+def _share_out(plan: Plan, product: Product, tile: Tile) -> dict[str, int]:
+    """An item takes a run of row tiles, which stay in the cache while it walks the columns. If `b`
+    is the larger operand it takes a run of all the tiles, column by column, so that each core reads
+    only a part of that. The runs are even, and as many for each core."""
     cores = plan.target.compute_units
     row_tiles, column_tiles = ceil_div(product.m, tile.height), ceil_div(product.n, tile.width)
     work = product.m * column_tiles * tile.width * (product.k + _STORE_COST)
-    wanted = max(1, min(work // _MIN_WORK, ceil_div(8 * cores, product.batches)))
-    wanted = plan.choose_count("product items", wanted)
-    most_rows = max(4, _BLOCK_BYTES // (product.k * product.dtype.itemsize * tile.height))
-    across = min(column_tiles, wanted) if product.n > product.m else 1
-    down = min(row_tiles, max(ceil_div(wanted, across), ceil_div(row_tiles, most_rows)))
-    if across > 1:
-        down = min(down, ceil_div(4 * cores, across))
-    return ceil_div(row_tiles, down) * tile.height, ceil_div(column_tiles, across) * tile.width
+    items = max(1, min(work // _MIN_WORK, ceil_div(8 * cores, product.batches)))
+    items = plan.choose_count("product items", items)
+    by_columns = product.n > product.m
+    tiles = row_tiles * (column_tiles if by_columns else 1)
+    if not by_columns:
+        most_rows = max(4, _BLOCK_BYTES // (product.k * product.dtype.itemsize * tile.height))
+        items = max(items, ceil_div(row_tiles, most_rows))
+    items = min(tiles, round_up(items, cores) if items > 1 else 1)
+    return {"row_tiles": row_tiles, "tiles": tiles, "by_columns": by_columns, "runs": items}
 
 
 def emit(plan: Plan, product: Product) -> None:
@@ -60,11 +62,10 @@ def emit(plan: Plan, product: Product) -> None:
         tile = tile.taller(plan.target)
     if product.m < tile.height or plan.target.general:
         tile, is_constant = tile._replace(height=1), False
-    rows, columns = _block(plan, product, tile)
-    down, across = ceil_div(product.m, rows), ceil_div(product.n, columns)
+    sharing = _share_out(plan, product, tile)
 
     frame = ProductKernel(plan, product)
-    frame.kernel.sizes(block_rows=rows, block_columns=columns, down=down, across=across)
+    frame.kernel.sizes(**sharing)
     body = frame.render(
         "in_place_cpu",
         a=frame.loader("a", fixed=[-1] if is_constant else []),
@@ -73,4 +74,4 @@ def emit(plan: Plan, product: Product) -> None:
         ragged=product.n % tile.lanes != 0,
         depth=product.k if is_constant else None,
     )
-    frame.kernel.launch_items(body, product.batches * down * across)
+    frame.kernel.launch_items(body, product.batches * sharing["runs"])
