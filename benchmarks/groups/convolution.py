@@ -13,7 +13,7 @@ LAYOUTS = ("NCHW", "NHWC")
 # Inputs, outputs, the image's side, the window's side, stride, groups, target.
 LAYERS = {
     "3x3 64>64 at 56": (64, 64, 56, 3, 1, 1, 0.8),
-    "1x1 256>128 at 28": (256, 128, 28, 1, 1, 1, 0.8),
+    "1x1 256>128 at 28": (256, 128, 28, 1, 1, 1, 0.9),
     "depthwise 3x3, 96 at 112": (96, 96, 112, 3, 1, 96, 0.9),
     "3x3 stride 2, 64>128 at 56": (64, 128, 56, 3, 2, 1, None),
     "7x7 stride 2, 3>64 at 224": (3, 64, 224, 7, 2, 1, None),

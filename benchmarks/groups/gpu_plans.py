@@ -14,6 +14,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+import pyopencl
 
 import xlk
 from benchmarks import vendors
@@ -84,18 +85,27 @@ def run(bench):
 
 
 def replayed(bench, name, launches=100):
-    """Each layer reads a window of the last, so none shares a launch. The device runs meanwhile."""
-    with xlk.use_device(device_with(schedule="gpu")):
+    """Each layer reads a window of the last, so none shares a launch. A CPU's driver wakes a worker
+    for each launch, which a GPU's does not: so the queue is also held until all are in it."""
+    with xlk.use_device(device := device_with(schedule="gpu")):
         layer = xlk.nn.Conv2d(np.ones((8, 1, 3, 3), np.float32), padding=1, groups=8, layout="NHWC")
         step = xlk.jit(
             lambda x: functools.reduce(lambda y, _: layer(y), range(launches), x), pure=True
         )
-        x, times = xlk.zeros((8, 8, 8)), []
-        for _ in range(100):
-            times.append(timeit.timeit(lambda: step(x), number=1) / launches * 1e6)
+        step(x := xlk.zeros((8, 8, 8)))
+
+        def microseconds(is_held):
             xlk.synchronize()
-    each = statistics.median(times)
-    bench.report(name, f"{each:.1f} us (target 3 us)", each <= 3)
+            gate = pyopencl.UserEvent(device.queue.context)
+            pyopencl.enqueue_marker(device.queue, wait_for=[gate] if is_held else [])
+            seconds = timeit.timeit(lambda: step(x), number=1)
+            gate.set_status(pyopencl.command_execution_status.COMPLETE)
+            return seconds / launches * 1e6
+
+        held, running = (statistics.median(map(microseconds, [way] * 100)) for way in (True, False))
+    bench.report(
+        name, f"{held:.1f} us (target 3 us); {running:.1f} us while the device runs", held <= 3
+    )
 
 
 def planned(name, path, **traits):

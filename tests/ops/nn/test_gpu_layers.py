@@ -30,7 +30,7 @@ def needs_gpu_schedules():
 @pytest.mark.parametrize(
     ("shape", "groups", "block"),
     [
-        ((22, 12, 3, 2), 1, blocks.Block(8, 2, 4, 16, 3, 1)),
+        ((22, 12, 3, 2), 1, blocks.Block(8, 1, 4, 16, 3, 1)),
         ((52, 12, 1, 1), 1, blocks.Block(4, 3, 4, 128, 2, 1)),
         ((22, 42, 3, 2), 1, blocks.Block(2, 2, 7, 4, 2, 4)),
         ((18, 16, 1, 1), 3, blocks.Block(4, 1, 4, 8, 4, 3)),

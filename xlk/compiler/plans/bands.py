@@ -29,9 +29,9 @@ class Habits(NamedTuple):
 # It also takes five instructions for each load's address.
 HABITS: dict[Vendor, Habits] = {
     "amd": Habits(256, 4, 8, 8, 32, 1),
-    "nvidia": Habits(256, 8, 16, 16, 64, 1),
+    "nvidia": Habits(256, 8, 12, 8, 64, 1),
     "apple": Habits(256, 4, 8, 8, 32, 1),
-    "intel": Habits(64, 4, 12, 8, 96, 4),
+    "intel": Habits(64, 4, 12, 8, 64, 4),
     "other": Habits(256, 4, 8, 8, 32, 1),
 }
 

@@ -14,7 +14,7 @@ from xlk.core.target import Target
 
 WAVE = 32
 # A work-item's pixels and vectors.
-_SHAPES = ((8, 2), (8, 1), (4, 3), (4, 2), (4, 1), (2, 2), (2, 1), (1, 2), (1, 1))
+_SHAPES = ((8, 1), (4, 3), (4, 2), (4, 1), (2, 2), (2, 1), (1, 2), (1, 1))
 _MAX_SPLIT_SUMS, _MAX_PARTS = 4, 32
 _CANDIDATES = 6
 _FULL = 0.88  # the share of useful products below which a block is distrusted, as one is that idles
@@ -35,6 +35,7 @@ class Layer(NamedTuple):
     taps: int
     lanes: int
     has_windows: bool
+    has_planes: bool = False  # each channel of the input then needs an address of its own
 
     @property
     def products(self) -> int:
@@ -110,7 +111,7 @@ def candidates(layer: Layer, target: Target) -> list[Block]:
 def _blocks(layer: Layer, target: Target, usual: int) -> Iterator[Block]:
     most_room = min(_MAX_SPLIT_SUMS, target.local_memory // (16 * target.max_group))
     habits = HABITS[target.vendor]
-    most_sums = habits.window_sums if layer.has_windows else habits.sums
+    most_sums = (habits.window_sums if layer.has_windows else habits.sums) >> layer.has_planes
     for pixels, vectors in _SHAPES:
         sums = pixels * vectors
         if (

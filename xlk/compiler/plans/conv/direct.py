@@ -46,7 +46,7 @@ def emit(plan: Plan, problem: Convolution, weight: View, *, is_packed: bool = Tr
     # Where the pixels are evenly spaced, a kernel need not work out their rows and columns.
     x = (problem.is_pointwise and _by_pixels(problem.x)) or problem.x
     sizes = math.prod(image), groups, weight.shape[4], outputs, problem.taps
-    layer = blocks.Layer(*sizes, lanes, has_windows=x.ndim == 5)
+    layer = blocks.Layer(*sizes, lanes, has_windows=x.ndim == 5, has_planes=x.strides[-1] > 1)
     block = plan.choose(f"convolution block {layer}", blocks.candidates(layer, target))
     out, epilogue = problem.out, problem.epilogue
     if all(map(_by_pixels, (out, *(epilogue.operands if epilogue else ())))):
