@@ -128,3 +128,24 @@ def test_one_launch_and_no_compile_for_another_size():
 def test_errors(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_a_column_that_larger_ones_cancel_to_has_no_rank():
+    times, gaps = np.array([100, 203, 310, 405, 512.0]), np.array([1, 3, 2, 5, 4.0])
+    a, b = np.c_[times, times + gaps, gaps], np.arange(1.0, 6)
+    x, _, rank, _ = linalg.lstsq(a.astype(np.float32), b.astype(np.float32))
+    assert rank.item() == 2
+    assert_same(x, np.linalg.lstsq(a, b)[0].astype(np.float32), atol=1e-4)
+
+
+def test_a_determinant_overflows_only_if_it_is_too_large():
+    diagonals = np.float32(
+        [
+            [1e30, 1e30, 1e-30, 1e-30],
+            [1e-30, 1e-30, 1e30, 2e30],
+            [1e30, 1e30, 0, 1],
+            [1e30, -1e30, 1, 1],
+        ]
+    )
+    matrices = diagonals[:, :, None] * np.eye(4, dtype=np.float32)
+    assert_same(linalg.det(matrices), np.float32([1, 2, 0, -np.inf]), rtol=1e-6)

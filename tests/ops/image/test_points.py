@@ -191,3 +191,27 @@ POINTS = np.zeros((5, 2), "f")
 def test_errors(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_a_homography_without_a_threshold_is_as_close_as_opencvs():
+    random = np.random.default_rng(5)
+    source = random.uniform(0, 500, (30, 2)).astype(np.float32)
+    target = (source + 5 + random.normal(0, 3, source.shape)).astype(np.float32)
+    matrix, _ = estimate_transform(source, target, model="homography", threshold=xlk.inf)
+    ours, theirs = (
+        np.linalg.norm(cv2.perspectiveTransform(source[None], each)[0] - target)
+        for each in (matrix.numpy(), cv2.findHomography(source, target)[0])
+    )
+    assert ours <= 1.05 * theirs
+
+
+def test_points_on_a_line_and_a_singular_best_fit_give_the_identity():
+    line = (np.random.default_rng(71).random((200, 1)) * [1400, 573]).astype(np.float32)
+    square = np.float32([[0, 0], [100, 0], [100, 100], [0, 100]])
+    for matrix, inliers in (
+        estimate_transform(line, line + np.float32([5.3, 7.1]), model="affine"),
+        estimate_transform(square, square[[0, 1, 3, 2]], model="affine", threshold=xlk.inf),
+        estimate_transform(square, square * np.float32([-1, 1]), threshold=xlk.inf),
+    ):
+        assert_same(matrix, np.eye(2, 3, dtype=np.float32))
+        assert not inliers.numpy().any()
