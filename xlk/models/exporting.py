@@ -47,7 +47,12 @@ def _from_torch(torch: Any, module: Any, example: tuple[Any, ...]) -> bytes:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
             torch.onnx.export(
-                module, inputs, file, input_names=names, opset_version=_OPSET, dynamo=False
+                _with_its_defaults(torch, module),
+                inputs,
+                file,
+                input_names=names,
+                opset_version=_OPSET,
+                dynamo=False,
             )
     except Exception as error:
         raise ModelError(f"PyTorch cannot export this {type(module).__name__}: {error}") from error
@@ -55,6 +60,15 @@ def _from_torch(torch: Any, module: Any, example: tuple[Any, ...]) -> bytes:
         for part, was_training in modes:
             part.training = was_training
     return file.getvalue()
+
+
+def _with_its_defaults(torch: Any, module: Any) -> Any:
+    """The exporter makes an input of each parameter that it sees, even of one that is left out."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return module
+    outer = torch.nn.Module()
+    outer.inner, outer.forward = module, lambda *inputs: module(*inputs)
+    return outer
 
 
 def _parameter_names(torch: Any, module: Any) -> list[str]:

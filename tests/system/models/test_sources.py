@@ -85,8 +85,8 @@ def test_a_pytorch_module_is_exported_for_inference_and_left_as_it_was():
             super().__init__()
             self.linear, self.dropout = torch.nn.Linear(3, 3), torch.nn.Dropout()
 
-        def forward(self, features, offset):
-            return self.dropout(self.linear(features)) + offset
+        def forward(self, features, offset, gain=2.0):
+            return self.dropout(self.linear(features)) + offset * gain
 
     net = Net()
     net.linear.eval()
