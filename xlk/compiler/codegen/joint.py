@@ -148,6 +148,7 @@ def _source(
     target: Target,
 ) -> str:
     kernel = environment.get_template("program/joint.cl.j2").render(
+        target=target,
         name=name,
         strands=strands,
         buffers=buffers,
