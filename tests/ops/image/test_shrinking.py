@@ -30,6 +30,20 @@ def test_bytes_of_any_size(rows, columns, height, width):
     assert np.abs(result - pillows(img, height, width)).max() < 0.501
 
 
+@pytest.mark.parametrize(
+    ("dtype", "channels", "lanes"), [(np.uint8, 3, 16), (np.uint16, 1, 8), (np.float32, 4, 4)]
+)
+def test_exactly_half(dtype, channels, lanes):
+    with xlk.use_device(device_with(vector_width=lanes)):
+        for height, width in [(1, 1), (2, 17), (5, 1), (3, 512), (4, 513), (7, 1100)]:
+            img = sample((2 * height, 2 * width, channels), dtype)
+            if dtype == np.float32:
+                img[0, 0], img[-1, width] = np.inf, np.nan
+            result = resize(img, height=height, width=width, antialias=True).numpy()
+            allowed = 1e-6 if dtype == np.float32 else 0.51
+            np.testing.assert_allclose(result, pillows(img, height, width), rtol=0, atol=allowed)
+
+
 def test_cubic_floats_in_views_with_eight_lanes():
     img, options = sample((37, 900)), {"interpolation": "cubic", "antialias": True}
     with xlk.use_device(device_with(vector_width=8)):

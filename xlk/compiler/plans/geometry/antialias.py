@@ -8,6 +8,8 @@ from __future__ import annotations
 from xlk.compiler.codegen.view import View
 from xlk.compiler.plans.filters.stencil import writing_rows
 from xlk.compiler.plans.geometry.axis_rules import FILTERS
+from xlk.compiler.plans.geometry.pyramid import SUMS, even_pixels
+from xlk.compiler.plans.geometry.resize_images import HALVED_DTYPES
 from xlk.compiler.plans.geometry.resize_tables import Table, emit_passes, warm_passes
 from xlk.compiler.plans.geometry.sampler import Sampler, dense_rows, joined
 from xlk.compiler.plans.plan import Plan
@@ -45,17 +47,36 @@ def emit_antialiased(plan: Plan, source: View, result: View, interpolation: str)
             }
             for t in tables
         )
+        dst = kernel.output("dst", written, fixed=[1])
+        sampler = Sampler(interpolation, source.dtype, channels, lanes)
         body = kernel.render(
             "geometry/antialias_cpu.cl.j2",
             src=kernel.input("src", rows, float32, fixed=[1]),
-            dst=kernel.output("dst", written, fixed=[1]),
+            dst=dst,
             down=down,
             across=across,
-            sampler=Sampler(interpolation, source.dtype, channels, lanes),
+            sampler=sampler,
             tile=_TILE // channels,
             piece=_LINE // channels,
         )
-        kernel.launch_items(body, tiles * ceil_div(height, lanes))
+        items = tiles * ceil_div(height, lanes)
+        if interpolation == "linear" and source.dtype in HALVED_DTYPES and dst.is_plain:
+            # Both ways are in one kernel, so that no size has to compile.
+            halves, sums = (
+                source.shape[:2] == (2 * height, 2 * width),
+                SUMS.get(source.dtype, float32),
+            )
+            halving = kernel.render(
+                "geometry/antialias_halves_cpu.cl.j2",
+                src=kernel.input("summed", rows, sums, fixed=[1]),
+                dst=dst,
+                lanes=plan.target.lanes(sums),
+                picks=even_pixels(plan.target.lanes(sums), channels),
+                sampler=sampler,
+            )
+            body = f"if ({kernel.size('halves', halves)}) {{\n{halving}\ncontinue;\n}}\n{body}"
+            items = height if halves else items
+        kernel.launch_items(body, items)
 
 
 def _table(plan: Plan, axis: int, source: View, result: View, interpolation: str) -> Table:

@@ -14,7 +14,7 @@ from xlk.core.dtypes import float32, uint8, uint16, uint32
 from xlk.core.layout import ceil_div
 
 # The weights of a pixel add up to 256, so integers sum exactly in twice their bits.
-_SUMS = {uint8: uint16, uint16: uint32}
+SUMS = {uint8: uint16, uint16: uint32}
 _STRIP = 512  # of the result's pixels, whose columns then stay in a core's first cache
 _ELEMENTS_PER_ITEM = 2**14
 
@@ -34,7 +34,7 @@ def plan_pyr_down(plan: Plan) -> None:
 def emit_pyr_down(plan: Plan, x: View, y: View) -> None:
     """From `(H, W, C)` to `(H, W * C)`, both with dense rows."""
     (height, width, channels), on_cpu = x.shape, plan.target.schedule == "cpu"
-    sums = _SUMS.get(x.dtype, float32)
+    sums = SUMS.get(x.dtype, float32)
     lanes, strip = (plan.target.lanes(sums), _STRIP) if on_cpu else (1, 1)
     strips = ceil_div(ceil_div(width, 2), strip)
     kernel, rows = plan.kernel(), x.restride((height, width * channels), (x.strides[0], 1))
@@ -46,12 +46,12 @@ def emit_pyr_down(plan: Plan, x: View, y: View) -> None:
         channels=channels,
         lanes=lanes,
         strip=strip,
-        picks=_even_pixels(lanes, channels),
+        picks=even_pixels(lanes, channels),
     )
     kernel.launch_range(body, y.shape[0] * strips)
 
 
-def _even_pixels(lanes: int, channels: int) -> list[list[str]]:
+def even_pixels(lanes: int, channels: int) -> list[list[str]]:
     return _picked([2 * i - i % channels for i in range(lanes * channels)], lanes)
 
 
@@ -74,7 +74,7 @@ def emit_enlarged(
 ) -> None:
     """Both are `(H, W, C)`, and `y` may stop short of a whole multiple. The edges repeat, but with
     `mirrors` the second row and column stand before the first."""
-    x, sums = dense_rows(plan, x), _SUMS.get(x.dtype, float32)
+    x, sums = dense_rows(plan, x), SUMS.get(x.dtype, float32)
     (height, width, channels), on_cpu = x.shape, plan.target.schedule == "cpu"
     lanes, strip = (plan.target.lanes(sums), _STRIP) if on_cpu else (1, 1)
     pixels = itertools.product(range(lanes), range(len(phases)), range(channels))

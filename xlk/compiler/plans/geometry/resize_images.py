@@ -33,7 +33,7 @@ _BYTES = SimpleNamespace(tile=2048, line=16384, area_taps=4)
 _NEAREST = SimpleNamespace(tile=4096, windows=4)
 _USUAL_LINE_BYTES, _ENLARGED_WEIGHTS = 12288, 2048
 _POINTS_TILE = 512  # pixels
-_HALVED_DTYPES = dtypes.uint8, dtypes.uint16, dtypes.float32
+HALVED_DTYPES = dtypes.uint8, dtypes.uint16, dtypes.float32
 _LARGEST_SHUFFLED_PIXEL = 4  # in bytes; a larger one is copied as fast alone
 _ITEMS_PER_CORE, _MIN_BAND = 4, 48  # a band has to repay its tables
 
@@ -205,7 +205,7 @@ class ImageResize:
                 most = most if is_small else self.float_tile()
                 test = kernel.size("has_few_taps", is_small)
                 body = f"if ({test}) {{\n{body}\n}} else {{\n{render('floats', _FLOATS)}\n}}"
-        can_halve = sampler.interpolation in ("linear", "area") and source.dtype in _HALVED_DTYPES
+        can_halve = sampler.interpolation in ("linear", "area") and source.dtype in HALVED_DTYPES
         if can_halve and dst.is_plain:
             halves = all(axis.inputs == 2 * axis.outputs for axis in (self.across, self.down))
             most, halving = MAX_EXTENT if halves else most, render("halves")
