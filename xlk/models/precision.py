@@ -4,7 +4,7 @@
 |---|---|---|---|
 | A GPU | Dense, 1x1 and linear | float16 | float16, if only layers read it |
 | A GPU | Depthwise | float32 | The same |
-| A CPU with bfloat16 products | Dense, 1x1 and linear, if wide enough | bfloat16 | bfloat16 |
+| A CPU with bfloat16 products | Dense, 1x1 and linear, if that is faster | bfloat16 | bfloat16 |
 | Any CPU | Depthwise | float32 | float16, if only such layers read it and it is large |
 
 A layer's result is float32, and a `Narrow` node follows it, which fuses into its store. So a
@@ -26,7 +26,10 @@ from xlk.core.target import Target
 from xlk.models.graph import Graph, Node, with_branches
 
 _MIN_PAIRED = 8  # terms of a sum, or outputs of a group, below which the products are not the cost
-_MAX_PAIRED_WINDOW = 2304  # terms. A larger one does not fit a patch, and Winograd is faster there
+_MAX_PAIRED_WINDOW = 2304  # terms. A larger one does not fit a patch
+_WINOGRAD_INPUTS = (
+    32  # from so many on, a plain 3x3 layer is faster in float32, by Winograd's method
+)
 _CACHED = 2**17  # elements for each core, that stay in its own cache beside what else a layer needs
 _DEAD = 1e-12  # of the largest weight of a layer
 # A cast after any of these joins the kernel that makes its operand.
@@ -130,6 +133,8 @@ def _suits_pairs(node: Node, inputs: int, outputs: int, window: list[int]) -> bo
     ):
         return inputs % 2 == 0 and inputs >= _MIN_PAIRED
     is_dense = all(n == 1 for n in given("dilations") or ())
+    if window == [3, 3] and steps == 1 and inputs >= _WINOGRAD_INPUTS:
+        return False
     fits = _MIN_PAIRED <= terms <= _MAX_PAIRED_WINDOW and max(given("strides") or (1,)) <= 2
     has_pairs = inputs % 2 == 0 or (inputs > 1 and math.prod(window[-1:]) > 1)
     return is_dense and fits and has_pairs and outputs >= _MIN_PAIRED

@@ -190,6 +190,16 @@ def test_out_may_be_the_input():
     assert_close(tensor, oracle(x, weight, bias, padding=1, groups=18), "NCHW")
 
 
+@pytest.mark.parametrize(("inputs", "outputs"), [(16, 3), (37, 9)])
+def test_winograd_with_few_outputs_on_images_that_outgrow_the_cache(inputs, outputs):
+    x, weight, bias = operands((outputs, inputs, 3, 3), 1, size=(150, 161))
+    with xlk.use_device(device_with(schedule="cpu", vector_width=16, last_cache=2**20)):
+        with counting() as counts:
+            result = nn.Conv2d(weight, bias, padding=1, layout="NHWC")(arranged(x, "NHWC"))
+        assert "xlk_p_room" in counts.sources[-1]
+        assert_close(result, oracle(x, weight, bias, padding=1), "NHWC")
+
+
 def test_empty_operands():
     x, weight, bias = operands(*METHODS["winograd"])
     assert nn.conv2d(x[:0], weight).shape == (0, 20, 7, 11)

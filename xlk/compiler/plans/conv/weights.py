@@ -26,6 +26,8 @@ _MAX_MULTIPLIER = 7
 _NARROW_GROUPS = (2, 4, 8)
 # With fewer channels Winograd's transforms cost what they save; more do not fit an item's memory.
 _MIN_WINOGRAD_CHANNELS = 16
+# Where channels are last, few outputs leave any method's lanes idle. By lanes, the fewest that pay.
+_MIN_WINOGRAD_OUTPUTS = {16: 3, 8: 6}
 MAX_WINOGRAD_CHANNELS = 2048
 _GPU_PANEL = 32  # a line of the cache
 
@@ -55,7 +57,10 @@ class Filters(NamedTuple):
         if inputs == 1 and outputs <= _MAX_MULTIPLIER:
             return "depthwise"
         plain = self.window[:3] == ((3, 3), (1, 1), (1, 1))
-        deep = min(outputs, inputs) >= _MIN_WINOGRAD_CHANNELS and inputs <= MAX_WINOGRAD_CHANNELS
+        fewest = _MIN_WINOGRAD_CHANNELS
+        if self.layout == "NHWC":
+            fewest = _MIN_WINOGRAD_OUTPUTS.get(target.vector_width, fewest)
+        deep = outputs >= fewest and _MIN_WINOGRAD_CHANNELS <= inputs <= MAX_WINOGRAD_CHANNELS
         return "winograd" if plain and deep and target.schedule == "cpu" else "product"
 
 

@@ -64,6 +64,17 @@ def _room(problem: Convolution, tiles: int, blocking: Blocking) -> int:
     return 36 * at_a_position + 32
 
 
+def _pace(plan: Plan, problem: Convolution, blocking: Blocking) -> int:
+    """The turns of winograd_ahead.cl.j2 for each register tile; none if the images are cached."""
+    x, out = problem.x, problem.out
+    if x.layout.nbytes + out.layout.nbytes < plan.target.streamed_bytes // 2:
+        return 0
+    line = 64 // max(x.dtype.itemsize, out.dtype.itemsize)
+    turns = 4 * blocking.height * ceil_div(max(x.shape[4], out.shape[4]), line)
+    stages = ceil_div(out.shape[4], blocking.width) * ceil_div(x.shape[4], _DEPTH)
+    return ceil_div(turns, 36 * stages)
+
+
 def emit(plan: Plan, problem: Convolution, weight: View) -> None:
     """`weight` is (group, panel, input, row, column, output in the panel)."""
     target, kernel = plan.target, plan.kernel()
@@ -77,6 +88,7 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
     tasks, cores, t = groups * blocks * parts, target.compute_units, compute_type(problem.dtype)
     kernel.sizes(down=down, across=across, all_tiles=tiles, block_tiles=block_tiles)
     kernel.sizes(block_outputs=block_outputs, blocks=blocks, parts=parts, tasks=tasks)
+    kernel.sizes(pace=_pace(plan, problem, blocking))
     problem.declare(kernel)
     # Each item's room starts out cold, so there are more than one for each core only in long runs.
     items = min(tasks, cores * (_ITEMS_PER_CORE if tasks >= _LONG_RUN * cores else 1))
