@@ -190,14 +190,18 @@ def test_out_may_be_the_input():
     assert_close(tensor, oracle(x, weight, bias, padding=1, groups=18), "NCHW")
 
 
-@pytest.mark.parametrize(("inputs", "outputs"), [(16, 3), (37, 9)])
-def test_winograd_with_few_outputs_on_images_that_outgrow_the_cache(inputs, outputs):
-    x, weight, bias = operands((outputs, inputs, 3, 3), 1, size=(150, 161))
+@pytest.mark.parametrize(("inputs", "outputs", "gap"), [(16, 3, 1), (37, 9, 3), (20, 40, 4)])
+def test_winograd_with_few_outputs_or_a_dilation(inputs, outputs, gap):
+    """The largest image outgrows the cache, and so is prefetched."""
     with xlk.use_device(device_with(schedule="cpu", vector_width=16, last_cache=2**20)):
-        with counting() as counts:
-            result = nn.Conv2d(weight, bias, padding=1, layout="NHWC")(arranged(x, "NHWC"))
-        assert "xlk_p_room" in counts.sources[-1]
-        assert_close(result, oracle(x, weight, bias, padding=1), "NHWC")
+        for size, padding in [((150, 161), gap), ((1, 2), gap), ((9, 25), 0), ((13, 11), 7)]:
+            x, weight, bias = operands((outputs, inputs, 3, 3), 1, size=size)
+            x[1, 2, -1, 1] = np.inf
+            layer = nn.Conv2d(weight, bias, 1, padding, gap, layout="NHWC")
+            with counting() as counts:
+                result = layer(arranged(x, "NHWC"))
+            assert "xlk_p_room" in counts.sources[-1]
+            assert_close(result, oracle(x, weight, bias, 1, padding, gap), "NHWC")
 
 
 def test_empty_operands():

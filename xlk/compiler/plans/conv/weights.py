@@ -29,6 +29,7 @@ _MIN_WINOGRAD_CHANNELS = 16
 # Where channels are last, few outputs leave any method's lanes idle. By lanes, the fewest that pay.
 _MIN_WINOGRAD_OUTPUTS = {16: 3, 8: 6}
 MAX_WINOGRAD_CHANNELS = 2048
+_MAX_WINOGRAD_DILATION = 4  # beyond which a small map would leave most of each tile empty
 _GPU_PANEL = 32  # a line of the cache
 
 
@@ -56,10 +57,11 @@ class Filters(NamedTuple):
             return "narrow"
         if inputs == 1 and outputs <= _MAX_MULTIPLIER:
             return "depthwise"
-        plain = self.window[:3] == ((3, 3), (1, 1), (1, 1))
-        fewest = _MIN_WINOGRAD_CHANNELS
+        fewest, gap = _MIN_WINOGRAD_CHANNELS, 1
         if self.layout == "NHWC":
             fewest = _MIN_WINOGRAD_OUTPUTS.get(target.vector_width, fewest)
+            gap = min(self.window.dilation[0], _MAX_WINOGRAD_DILATION)
+        plain = self.window[:3] == ((3, 3), (1, 1), (gap, gap))
         deep = outputs >= fewest and _MIN_WINOGRAD_CHANNELS <= inputs <= MAX_WINOGRAD_CHANNELS
         return "winograd" if plain and deep and target.schedule == "cpu" else "product"
 

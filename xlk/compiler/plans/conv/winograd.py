@@ -81,8 +81,9 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
     blocking = Blocking.of(target, problem.dtype)
     blocking = replace(blocking, lanes=max(blocking.lanes, 4), depth=_DEPTH)
     images, height, width, groups, outputs = problem.out.shape
-    down, across = ceil_div(height, 4), ceil_div(width, 4)
-    tiles = images * down * across
+    gap = problem.rows.dilation
+    down, across = ceil_div(height, 4 * gap), ceil_div(width, 4 * gap)
+    tiles = images * down * across * gap**2
     block_tiles, block_outputs = _share(plan, problem, tiles, blocking)
     blocks, parts = ceil_div(tiles, block_tiles), ceil_div(outputs, block_outputs)
     tasks, cores, t = groups * blocks * parts, target.compute_units, compute_type(problem.dtype)
@@ -103,6 +104,7 @@ def emit(plan: Plan, problem: Convolution, weight: View) -> None:
         in_room=SimpleNamespace(operand=room, in_place=True),
         private=SimpleNamespace(type=t, in_place=False, streams=False),
         points=_POINTS,
+        gap=gap,
         segment=_SEGMENT,
         channels_last=problem.channels_last,
     )
