@@ -39,6 +39,7 @@ _OF_NOTHING = {
     **dict.fromkeys(("mean", "var", "std"), math.nan),
 }
 _MIN_INTERLEAVED = 16
+_MIN_SEARCHED = 48  # in a shorter row, argmax would spend its time on comparing a vector's lanes
 _QUICK_BYTES = 2**18
 _ANY_LENGTH = 2**62
 
@@ -114,7 +115,10 @@ class _Pass:
         whole = rows.length if target.general and self.merges else 0
         if may_interleave and rows.count == channels and self._is_quick(inputs[0]):
             whole = rows.length
-        schedule = choose_schedule(target, rows, reducer.lane_dtype, whole=whole, channels=channels)
+        shortest = _MIN_SEARCHED if "position" in reducer.state and not self.merges else SHORT_ROW
+        schedule = choose_schedule(
+            target, rows, reducer.lane_dtype, whole=whole, channels=channels, shortest=shortest
+        )
         views = [rows[view] for view in inputs]
         if channels > 1:
             views = [_flatten_channels(view, len(rows.kept) - 1) for view in views]

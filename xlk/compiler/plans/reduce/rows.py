@@ -272,11 +272,13 @@ def choose_schedule(
     whole: int = 0,
     max_parts: int | None = None,
     channels: int = 1,
+    shortest: int = SHORT_ROW,
 ) -> Schedule:
     """The schedule for `rows` of values that are computed in `dtype`.
 
     Rows are cut into parts if there are too few to occupy the device, or if they are so long that
     one accumulator would lose accuracy; but never if they have at most `whole` elements.
+    A CPU's vectors do not lie along rows with fewer elements than `shortest`, if those are many.
     """
 
     def chunk(owners: int, wanted: int, least: int, most: int) -> int:
@@ -302,7 +304,7 @@ def choose_schedule(
     if target.general:
         # Half the accumulators take half as much, or their errors would add up further.
         return Along(lanes, 2, chunk(rows.count, wanted, _MIN_PART, 2 * _MIN_PART))
-    if channels > 1 or _runs_along(rows):
+    if channels > 1 or _runs_along(rows, shortest):
         width = min(lanes, power_below(rows.inner))
         unroll = max(2, 4 // channels) if rows.inner >= 8 * lanes else 1
         size = chunk(
@@ -323,10 +325,10 @@ def choose_schedule(
     return Across(width, unroll, size, tile, depth, _MAX_TILE // width if unroll > 1 else 4)
 
 
-def _runs_along(rows: Rows) -> bool:
+def _runs_along(rows: Rows, shortest: int) -> bool:
     """Memory order decides, unless it would leave most lanes of a vector empty."""
     if rows.is_dense:
-        return rows.inner >= min(SHORT_ROW, rows.columns)
+        return rows.inner >= min(shortest, rows.columns)
     return rows.columns < SHORT_ROW and rows.inner > 4 * rows.columns
 
 
