@@ -14,7 +14,7 @@ from xlk.compiler.codegen.view import NO_SLOT, View
 from xlk.compiler.plans.maps import packets, planes
 from xlk.compiler.plans.maps.packets import Packet
 from xlk.core.choices import SCALES
-from xlk.core.dtypes import DType
+from xlk.core.dtypes import DType, bfloat16, float16
 from xlk.core.layout import Layout, Shape, ceil_div, merge_axes, round_up
 
 # Extents and strides up to this are written into the source; all others are arguments.
@@ -139,12 +139,14 @@ class Nest:
             for view in self._views.values()
         )
 
-    def _has_plain_words(self) -> bool:
-        """Whether every operand is a run of 32-bit elements along the long axis, or a constant."""
+    def _has_plain_words(self, *others: DType) -> bool:
+        """Whether every operand is a constant, or a run along the long axis: of 32-bit elements, or
+        of one of the `others`."""
         tensors = [view for view in self._views.values() if not view.scalar]
         if self._unrolled > 1 or self._is_general:
             return False
-        return all(x.dtype.itemsize == 4 and x.strides[self._long] in (0, 1) for x in tensors)
+        are_words = all(x.dtype.itemsize == 4 or x.dtype in others for x in tensors)
+        return are_words and all(x.strides[self._long] in (0, 1) for x in tensors)
 
     def source(self, name: str, view: View, dtype: DType | None = None) -> Source:
         """The hook for a tensor, a host scalar or a `counter`."""
@@ -215,7 +217,9 @@ class Nest:
             original=original if is_plain_copy else None,
             after_packets=False,
             vectors=None,
-            masks_tails=bool(outer) and self._has_plain_words() and not kernel.unbounded,
+            masks_tails=bool(outer)
+            and self._has_plain_words(float16, bfloat16)
+            and not kernel.unbounded,
             height=height,
             breadth=breadth,
         )
