@@ -22,6 +22,7 @@ WEIGHTS = {
     "variance": np.float32([0.5, 1, 2, 3]), "channels": (4, 1, 1), "row": (6,), "plane": (6, 6),
     "pads": np.int64([0, 0, 1, 2, 0, 0, 0, 1]), "pads_last": np.int64([0, 1, 2, 0, 0, 0, 1, 0]),
     "parted": np.int64([2, 2, 2, 6, 6]), "merged": np.int64([2, 4, 6, 6]), "last": np.int64([-1]),
+    "each": (4, 1, 1, 1), "wide": (4, 3, 4, 6), "nine": (4, 4, 9, 9),
     "rows": np.int64([-1, 6]), "border": np.int64([0, 0, 1, 2, 0, 0, 1, 0]),
 }  # fmt: skip
 
@@ -161,6 +162,8 @@ def test_zeros_fold_into_a_convolution(body, expected):
     "c = Conv(x, w) m = Mul(c, two) y = Add(m, c)": "Conv Mul Add",
     f"n = {NORM('x')} y = Conv <group = 2> (n, grouped)": "Conv",
     f"n = {NORM('x')} y = Conv <pads = [1, 1, 1, 1]> (n, w)": "ScaleChannels Conv",
+    "y = Conv <group = 4> (x, each, b)": "ScaleChannels",
+    "y = Conv <group = 4, strides = [1, 2]> (x, each, b)": "Conv",
     "d = Div(x, six) y = Conv <pads = [1, 1, 1, 1]> (d, w)": "Conv",
     "m = MatMul(x, matrix) a = Add(m, row) y = Mul(a, row)": "MatMul",
     "r = Reshape(x, rows) y = Gemm <alpha = 2.0, beta = 3.0, transB = 1> (r, matrix, row)":
@@ -179,6 +182,24 @@ def test_scales_fold_into_the_weights(body, expected):
 })  # fmt: skip
 def test_an_activation_joins_its_layer(body, expected):
     assert ops(check(passes.fuse_activations, body)) == expected
+
+
+PHASES = "Conv DepthToSpace Slice"
+SPREAD = "y = ConvTranspose <strides = [{0}, {0}], {1}> (x, {2})".format
+
+
+@cases({
+    SPREAD(2, "pads = [1, 2, 0, 3]", "wide"): PHASES,
+    SPREAD(2, "pads = [3, 5, 2, 1], output_padding = [1, 1]", "wide"): PHASES,
+    SPREAD(3, "pads = [4, 4, 4, 4], output_padding = [2, 2]", "nine, b"): PHASES,
+    SPREAD(2, "output_padding = [1, 0]", "wide"): "ConvTranspose",
+    SPREAD(2, "pads = [4, 0, 0, 0]", "wide"): "ConvTranspose",
+    SPREAD(2, "dilations = [1, 2]", "wide"): "ConvTranspose",
+    SPREAD(2, "group = 1", "w"): "ConvTranspose",
+    SPREAD(3, "group = 1", "w"): "ConvTranspose",
+})  # fmt: skip
+def test_a_transposed_convolution_becomes_its_phases(body, expected):
+    assert ops(check(passes.convolve_phases, body)) == expected
 
 
 def test_an_output_keeps_its_value_when_it_is_read_again():

@@ -101,11 +101,16 @@ IMAGE_CASES = {
         "ConvTranspose", IMAGE, normal(20, 18, 3, 4), normal(18), last=True, strides=[2, 2],
         auto_pad="SAME_LOWER",
     ),
+    "scaling": Case("Conv", IMAGE, normal(20, 1, 1, 1), normal(20), last=True, group=20),
     "depth to space": Case("DepthToSpace", IMAGE, last=True, blocksize=2, mode="CRD"),
     "instance norm": Case("InstanceNormalization", IMAGE, normal(20), normal(20), last=True),
 }  # fmt: skip
 CASES = {
     **IMAGE_CASES,
+    "transposed by phases": Case(
+        "ConvTranspose", IMAGE, normal(20, 3, 6, 6), normal(3), last=True, strides=[2, 2],
+        pads=[1, 2, 3, 2], output_padding=[1, 0],
+    ),
     "lstm": recurrent("LSTM", 1),
     "einsum": Case("Einsum", normal(2, 5, 3, 8), normal(8, 20, 3), equation="...hd,dnh"),
     "attention": Case(

@@ -11,6 +11,7 @@ from xlk.models.passes.constants import fold_constants
 from xlk.models.passes.integers import keep_levels, sum_in_integers
 from xlk.models.passes.pads import fold_pads
 from xlk.models.passes.patterns import recognise_patterns
+from xlk.models.passes.phases import convolve_phases
 from xlk.models.passes.resizes import convolve_before_enlarging
 from xlk.models.passes.scales import fold_scales
 from xlk.models.passes.shuffles import fold_shuffles
@@ -29,6 +30,7 @@ PASSES = (
     fold_scales,
     convolve_before_enlarging,
     fuse_activations,
+    convolve_phases,
 )
 
 

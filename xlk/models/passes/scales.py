@@ -15,7 +15,7 @@ from xlk.models.passes.rewriting import LAYERS, Context, operand, rewritten
 
 def fold_scales(graph: Graph) -> Graph:
     with np.errstate(all="ignore"):
-        for rule in (_plain_forms, _after_layer, _before_convolution):
+        for rule in (_plain_forms, _after_layer, _scaling_convolution, _before_convolution):
             graph = rewritten(graph, rule)
     return graph
 
@@ -135,6 +135,20 @@ def _after_layer(context: Context, node: Node) -> list[Node] | None:
     bias = bias if offset is None else bias + offset.reshape(-1)
     new = _with_parameters(context, layer, scaled, bias)
     return [replace(new, outputs=node.outputs)] if new else None
+
+
+def _scaling_convolution(context: Context, node: Node) -> list[Node] | None:
+    """A depthwise 1x1 layer, as some converters write a batch norm. As a map it can be fused."""
+    parameters, get = node.op == "Conv" and _parameters(context, node), node.attributes.get
+    if not parameters or operand(node, 3) or any(get("pads", ())):
+        return None
+    weight, bias = parameters
+    is_plain = {*get("strides", ()), *get("kernel_shape", ())} <= {1} and len(weight) > 1
+    if not is_plain or weight.shape != (get("group"), 1, 1, 1):
+        return None
+    dtype = dtypes.compute_dtype(weight.dtype)
+    names = [context.new_constant(x.reshape(-1).astype(dtype)) for x in (weight, bias)]
+    return [Node("ScaleChannels", (node.inputs[0], *names), node.outputs, {}, node.name)]
 
 
 def _before_convolution(context: Context, node: Node) -> list[Node] | None:
