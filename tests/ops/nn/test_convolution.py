@@ -190,7 +190,7 @@ def test_out_may_be_the_input():
     assert_close(tensor, oracle(x, weight, bias, padding=1, groups=18), "NCHW")
 
 
-@pytest.mark.parametrize(("inputs", "outputs", "gap"), [(16, 3, 1), (37, 9, 3), (20, 40, 4)])
+@pytest.mark.parametrize(("inputs", "outputs", "gap"), [(16, 7, 1), (37, 9, 3), (20, 40, 4)])
 def test_winograd_with_few_outputs_or_a_dilation(inputs, outputs, gap):
     """The largest image outgrows the cache, and so is prefetched."""
     with xlk.use_device(device_with(schedule="cpu", vector_width=16, last_cache=2**20)):
@@ -202,6 +202,19 @@ def test_winograd_with_few_outputs_or_a_dilation(inputs, outputs, gap):
                 result = layer(arranged(x, "NHWC"))
             assert "xlk_p_room" in counts.sources[-1]
             assert_close(result, oracle(x, weight, bias, 1, padding, gap), "NHWC")
+
+
+@pytest.mark.parametrize(
+    ("shape", "groups", "lanes"), [((6, 20, 5, 5), 1, 16), ((6, 9, 3, 4), 2, 8)]
+)
+def test_few_outputs_over_many_patches(shape, groups, lanes):
+    x, weight, bias = operands(shape, groups, size=(70, 131))
+    x[0, 1, 30, 64] = np.nan
+    with xlk.use_device(device_with(schedule="cpu", vector_width=lanes)):
+        with counting() as counts:
+            result = nn.Conv2d(weight, bias, 1, 2, 1, groups, layout="NHWC")(arranged(x, "NHWC"))
+        assert "first_task" in counts.sources[-1]
+        assert_close(result, oracle(x, weight, bias, 1, 2, 1, groups), "NHWC")
 
 
 def test_empty_operands():

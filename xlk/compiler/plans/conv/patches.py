@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import NamedTuple
 
+from xlk.compiler.codegen.library import exchanges
 from xlk.compiler.codegen.view import View
 from xlk.compiler.plans.conv.problem import Convolution
 from xlk.compiler.plans.conv.weights import Pairs
@@ -18,7 +19,7 @@ _LINE = 1024  # elements of a patch's row, unless one tile needs more
 _MAX_TAPS, _MAX_SIZE = 1024, 16384
 _SHORT = 16  # a step of the input up to this is a constant
 _MIN_WORK = 2**17  # multiply-adds that repay waking another core
-_FEW_OUTPUTS = 4
+_FEW_OUTPUTS, _FEW_IN_A_ROW = 7, 4  # the second for a window of one row
 _LANE_SUM_COST = 6  # of adding up a vector's lanes and storing the sum, in multiply-adds
 
 
@@ -41,7 +42,9 @@ def _takes_dots(plan: Plan, problem: Convolution) -> bool:
     """Whether vectors along a window's rows take fewer steps than vectors of outputs do."""
     rows, columns, outputs = problem.rows, problem.columns, problem.out.shape[4]
     lanes, run = plan.target.lanes(problem.dtype), columns.kernel * problem.x.shape[4]
-    if outputs > _FEW_OUTPUTS or columns.span != columns.kernel or lanes < 4:
+    is_few = outputs <= (_FEW_OUTPUTS if rows.kernel > 1 else _FEW_IN_A_ROW)
+    fits = outputs * rows.kernel * run <= 2 * _MAX_SIZE  # the weights are copied to the stack
+    if not (is_few and fits) or columns.span != columns.kernel or lanes < 4:
         return False
     return outputs * (rows.kernel * ceil_div(run, lanes) + _LANE_SUM_COST) < rows.kernel * run
 
@@ -114,12 +117,17 @@ def emit(plan: Plan, problem: Convolution, weight: View, pairs: Pairs = None) ->
     by_pixels = [2] if problem.out.strides[2] == groups * outputs else []
     if target.general:
         short = by_pixels = []
+    items = images * down * across * groups
+    if _takes_dots(plan, problem):
+        kernel.size("tasks", items)
+        items = min(items, round_up(wanted, target.compute_units))
     body = kernel.render(
         "conv/patch_dots_cpu.cl.j2" if _takes_dots(plan, problem) else "conv/patches_cpu.cl.j2",
         **problem.hooks(kernel, weight, x=short, out=by_pixels),
         problem=problem,
         tile=tile,
         patch=patch,
+        exchanges=list(exchanges(tile.lanes)),
         ragged=outputs % tile.lanes != 0,
     )
-    kernel.launch_items(body, images * down * across * groups)
+    kernel.launch_items(body, items)

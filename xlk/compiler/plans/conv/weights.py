@@ -26,10 +26,9 @@ _MAX_MULTIPLIER = 7
 _NARROW_GROUPS = (2, 4, 8)
 # With fewer channels Winograd's transforms cost what they save; more do not fit an item's memory.
 _MIN_WINOGRAD_CHANNELS = 16
-# Where channels are last, few outputs leave any method's lanes idle. By lanes, the fewest that pay.
-_MIN_WINOGRAD_OUTPUTS = {16: 3, 8: 6}
+_MIN_WINOGRAD_OUTPUTS = 7  # where channels are last, and so any method has vectors of outputs
 MAX_WINOGRAD_CHANNELS = 2048
-_MAX_WINOGRAD_DILATION = 4  # beyond which a small map would leave most of each tile empty
+_MAX_WINOGRAD_GAP = 4  # with a larger dilation, a small map would leave most of each tile empty
 _GPU_PANEL = 32  # a line of the cache
 
 
@@ -59,8 +58,7 @@ class Filters(NamedTuple):
             return "depthwise"
         fewest, gap = _MIN_WINOGRAD_CHANNELS, 1
         if self.layout == "NHWC":
-            fewest = _MIN_WINOGRAD_OUTPUTS.get(target.vector_width, fewest)
-            gap = min(self.window.dilation[0], _MAX_WINOGRAD_DILATION)
+            fewest, gap = _MIN_WINOGRAD_OUTPUTS, min(self.window.dilation[0], _MAX_WINOGRAD_GAP)
         plain = self.window[:3] == ((3, 3), (1, 1), (gap, gap))
         deep = outputs >= fewest and _MIN_WINOGRAD_CHANNELS <= inputs <= MAX_WINOGRAD_CHANNELS
         return "winograd" if plain and deep and target.schedule == "cpu" else "product"
