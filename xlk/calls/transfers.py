@@ -15,8 +15,9 @@ from xlk.core import dtypes
 from xlk.core.dtypes import DType, DTypeLike, is_scalar
 from xlk.core.layout import Layout
 from xlk.runtime.device import Device
+from xlk.runtime.general_plans import is_warming
 from xlk.runtime.host.host_memory import HostStorage, as_bytes
-from xlk.runtime.pool import size_class
+from xlk.runtime.pool import Storage, size_class
 from xlk.runtime.selection import DeviceLike, get_device
 from xlk.tensor import Tensor, wrap
 
@@ -204,6 +205,16 @@ def read(tensor: Tensor, array: HostArray) -> None:
         array[...] = sharing.view(tensor)
     else:
         tensor._device._queue.read(tensor._storage.buffer, byte_span(tensor)[0], np.asarray(array))
+
+
+def read_at_once(tensor: Tensor) -> HostArray | None:
+    """The usual download of a small result, in few steps. For any other it gives None."""
+    storage, layout = tensor._storage, tensor._layout
+    if open_tapes or here.tape or type(storage) is not Storage or is_warming():
+        return None
+    if not (layout.is_contiguous and layout.size):
+        return None
+    return tensor._device._queue.read_at_once(storage.buffer, tensor._offset, layout)
 
 
 def start_read(tensor: Tensor, array: HostArray, *, overlapped: bool) -> Any:

@@ -75,6 +75,9 @@ def download(tensor: Tensor, out: HostArray | None, copy: bool = True) -> HostAr
             array = sharing.view(tensor)
         faults.raise_any(tensor._storage)
         return array
+    if out is None and (small := transfers.read_at_once(tensor)) is not None:
+        faults.raise_any(tensor._storage)
+        return small
     if isinstance(out, UploadedArray):  # a jitted function's argument
         dispatch.copy(tensor, out)
         return out

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from xlk.core.layout import Layout
 from xlk.runtime import driver
 from xlk.runtime.command_queue import BATCH, CommandQueue
 from xlk.runtime.host.host_memory import HostArray, HostMemory, address_of, as_bytes, bytes_at
@@ -80,6 +81,14 @@ class WorkQueue(CommandQueue):
         else:
             self.read(buffer, offset, dense := np.empty(array.shape, array.dtype))
             array[...] = dense
+
+    def read_at_once(self, buffer: Any, offset: int, layout: Layout) -> HostArray | None:
+        """A new array of consecutive elements, if they are few and nothing has to be waited for."""
+        if layout.nbytes >= _LEAST_SHARED_COPY or self._chains.running or self._is_unsettled:
+            return None
+        if (memory := self.memory(buffer)) is None:
+            return None
+        return np.ndarray(layout.shape, layout.dtype, memory, offset * layout.dtype.itemsize).copy()
 
     def copy(self, target: Any, source: Any, offset: int, count: int) -> None:
         """Copies bytes from `offset` in one buffer to the start of another. It does not wait."""
