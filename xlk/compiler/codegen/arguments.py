@@ -64,6 +64,7 @@ class Arguments:
     """Collects what a template uses while it is rendered."""
 
     general: bool = False  # as for a `Target`
+    is_for_gpu: bool = False
     may_overlap: bool = False
     in_bands: bool = False  # see `KernelBuilder.work_in_bands`
     pointers: dict[str, Pointer] = field(default_factory=dict)

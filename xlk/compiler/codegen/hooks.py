@@ -347,6 +347,8 @@ class Operand(Strided, Source):
         """A loop that the compiler vectorises, so that a fused expression can stay scalar C."""
         store = self.store(*_advance(index, axis, "xlk_lane"), value="xlk_lanes[xlk_lane]")
         limit = width if count is None else f"min({width}, (int)({count}))"
+        if count is not None and self._arguments.is_for_gpu:  # so that it unrolls into registers
+            limit, store = width, f"if (xlk_lane < (int)({count})) {store}"
         return (
             f"do {{\n{self.type} xlk_lanes[{width}];\nvstore{width}({value}, 0, xlk_lanes);\n"
             f"XLK_VECTORIZE({width})\n"

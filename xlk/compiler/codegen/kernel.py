@@ -91,7 +91,7 @@ class KernelBuilder:
     def __init__(self, name: str, target: Target, launches: list[Launch]) -> None:
         self.name, self.target = name, target
         self._launches = launches
-        self._arguments = Arguments(target.general)
+        self._arguments = Arguments(target.general, is_for_gpu=target.schedule == "gpu")
         self._preamble: list[str] = []
         self._views: list[View] = []
         self._texts: list[UserText] = []

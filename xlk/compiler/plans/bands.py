@@ -23,16 +23,17 @@ class Habits(NamedTuple):
     window_sums: int  # the same, if it has windows to keep track of
     terms: int  # vectors of multiply-adds in a turn of its inner loop
     load: int  # what a load costs, compared to the others'
+    queries: int  # the most rows of attention that a work-item has
+    has_slow_pointers: bool = False  # adding to one takes five instructions
 
 
 # Intel's compute unit is one small core of seven threads, where the others' hold whole work-groups.
-# It also takes five instructions for each load's address.
 HABITS: dict[Vendor, Habits] = {
-    "amd": Habits(256, 4, 8, 8, 32, 1),
-    "nvidia": Habits(256, 8, 12, 8, 64, 1),
-    "apple": Habits(256, 4, 8, 8, 32, 1),
-    "intel": Habits(64, 4, 12, 8, 64, 4),
-    "other": Habits(256, 4, 8, 8, 32, 1),
+    "amd": Habits(256, 4, 8, 8, 32, 1, 4),
+    "nvidia": Habits(256, 8, 12, 8, 64, 1, 8),
+    "apple": Habits(256, 4, 8, 8, 32, 1, 4),
+    "intel": Habits(64, 4, 12, 8, 64, 4, 2, has_slow_pointers=True),
+    "other": Habits(256, 4, 8, 8, 32, 1, 4),
 }
 
 

@@ -14,6 +14,7 @@ from xlk.compiler.codegen.ctype import compute_type
 from xlk.compiler.codegen.hooks import Index, Operand
 from xlk.compiler.codegen.kernel import KernelBuilder
 from xlk.compiler.codegen.view import View
+from xlk.compiler.plans.bands import HABITS
 from xlk.compiler.plans.maps.elementwise import emit_constant, warm_constant
 from xlk.compiler.plans.plan import Plan
 from xlk.core import dtypes
@@ -23,6 +24,7 @@ from xlk.core.target import Target
 
 # A split shorter than this does not repay the launch that merges it.
 _MIN_SPLIT_KEYS = 512
+_FEW_GPU_ROWS = 512
 # Any stride but 0 and 1 stays out of the source, so an axis of extent 1 needs no kernel of its own.
 _IDLE_STRIDE = 2
 _GENERAL_SHAPE = 32, 64  # a general plan takes the schedule for these rows and columns
@@ -169,7 +171,11 @@ def _gpu_schedules(target: Target, dtype: DType, rows: int, columns: int) -> Seq
         GpuTiles(16, 8, rows=32, columns=64 * runs, depth=32, slab=32 // runs),
         GpuTiles(8, 16, rows=64, columns=64 * runs, depth=32, slab=32 // runs),
         GpuTiles(8, 32, rows=128, columns=64, depth=16, slab=16),
+        GpuTiles(16, 16, rows=32, columns=64 * runs, depth=32, slab=32 // runs),
     ]
+    # Few rows need small tiles, to make enough work-groups.
+    most = HABITS[target.vendor].queries if rows > _FEW_GPU_ROWS else 2
+    tiles.sort(key=lambda x: x.owned > most)
     decodes = [
         GpuDecode(group, rows=1 if rows == 1 else 4, columns=min(64 * runs, 4 * group))
         for group in (128, 32, 4)
