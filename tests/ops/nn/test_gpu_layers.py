@@ -37,10 +37,11 @@ def needs_gpu_schedules():
         ((2, 5, 1, 1), 1, blocks.Block(1, 1, 5, 512, 1, 1)),
     ],
 )
-def test_blocks_that_end_inside_the_pixels_and_the_channels(shape, groups, block):
+@pytest.mark.parametrize("vendor", ["other", "intel"])
+def test_blocks_that_end_inside_the_pixels_and_the_channels(shape, groups, block, vendor):
     x, weight, bias = operands(shape, groups, size=(7, 11))
     x[0, 0, 0, 0], padding = np.nan, shape[2] // 2
-    with xlk.use_device(device_with.__wrapped__()):
+    with xlk.use_device(device_with.__wrapped__(vendor=vendor)):
         layer = nn.Conv2d(weight, bias, padding=padding, groups=groups, layout="NHWC")
         with mock.patch.object(blocks, "candidates", return_value=[block]) as chosen:
             result = layer(arranged(x, "NHWC"))

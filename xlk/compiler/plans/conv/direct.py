@@ -6,7 +6,7 @@ import math
 
 from xlk.compiler.codegen.ctype import compute_type
 from xlk.compiler.codegen.view import View
-from xlk.compiler.plans.bands import groups_to_fill
+from xlk.compiler.plans.bands import HABITS, groups_to_fill
 from xlk.compiler.plans.conv import blocks
 from xlk.compiler.plans.conv.problem import Convolution
 from xlk.compiler.plans.gemm.product import with_operands
@@ -35,6 +35,12 @@ def suits(plan: Plan, problem: Convolution) -> bool:
 
 def _by_pixels(view: View) -> View | None:
     return view.reshape((math.prod(view.shape[:3]), *view.shape[3:]))
+
+
+def _is_near(view: View) -> bool:
+    """Whether every element lies less than 2 GiB after the first, and none before it."""
+    low, high = view.layout.span
+    return not low and high * view.dtype.itemsize < 2**31
 
 
 def emit(plan: Plan, problem: Convolution, weight: View, *, is_packed: bool = True) -> None:
@@ -71,6 +77,7 @@ def emit(plan: Plan, problem: Convolution, weight: View, *, is_packed: bool = Tr
         is_sliced=slices > 1,
         is_grouped=groups > 1,
         is_ragged=outputs % lanes != 0,
+        by_offsets=HABITS[target.vendor].has_slow_pointers and _is_near(x) and _is_near(weight),
     )
     kernel.launch_bands(
         body,
