@@ -18,6 +18,7 @@ from xlk.core import trees
 from xlk.core.per_thread import PerThread
 from xlk.errors import ModelError, naming
 from xlk.runtime import driver
+from xlk.runtime.host.host_memory import HostArray, as_bytes
 from xlk.runtime.selection import get_device
 from xlk.tensor import Tensor
 
@@ -55,6 +56,7 @@ class _Job:
     result: Any = None
     events: list[Any] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)  # kept out of the pool until they are read
+    landed: list[tuple[HostArray, HostArray]] = field(default_factory=list)  # array, pinned bytes
     checks: list[tuple[Any, faults.Check]] = field(default_factory=list)  # each with its flag
     inputs: list[Tensor] = field(default_factory=list)  # free for another item once it is done
     reminders: list[Callable[[], object]] = field(default_factory=list)
@@ -66,6 +68,7 @@ class _Pipeline:
         tensors = [x for x in trees.leaves(args) if isinstance(x, Tensor)]
         self._device = tensors[0].device if tensors else get_device()
         self._idle: list[Tensor] = []  # that no queued work touches
+        self._landings: list[HostArray] = []  # pinned memory that no download is using
 
     def run(self, items: Iterator[Any], depth: int) -> Generator[Any, None, None]:
         jobs: deque[_Job] = deque()
@@ -147,7 +150,7 @@ class _Pipeline:
         job.inputs.append(tensor)
         return tensor._view(tensor._layout)
 
-    def _download(self, tensor: Tensor, job: _Job) -> transfers.HostArray:
+    def _download(self, tensor: Tensor, job: _Job) -> HostArray:
         # A tensor that the step has kept may be written again: then the next step must wait.
         tensor = interception.settled(tensor)
         overlapped = _is_unshared(tensor)
@@ -155,8 +158,21 @@ class _Pipeline:
             return sharing.hand_over(tensor)
         array = np.empty(tensor.shape, tensor.dtype)
         if tensor.size:
-            job.events.append(transfers.start_read(tensor, array, overlapped=overlapped))
+            place = array
+            if (landing := self._landing(tensor)) is not None:
+                place = landing[: array.nbytes]
+                job.landed.append((array, landing))
+            job.events.append(transfers.start_read(tensor, place, overlapped=overlapped))
         return array
+
+    def _landing(self, tensor: Tensor) -> HostArray | None:
+        spares, size = self._landings, tensor.nbytes
+        if tensor.device is not self._device:
+            return None
+        if fitting := [i for i, x in enumerate(spares) if len(x) >= size]:
+            return spares.pop(min(fitting, key=lambda i: len(spares[i])))
+        del spares[:1]  # or results that grow would leave ever more behind
+        return self._device._queue.landing(size)
 
     def _flag(self, check: faults.Check, job: _Job) -> Any:
         """Read with the results, since reading it later would wait for the next item too."""
@@ -167,6 +183,9 @@ class _Pipeline:
         self._device._queue.wait(job.events)
         jobs.popleft()
         self._idle += job.inputs
+        for array, landing in job.landed:
+            as_bytes(array)[...] = landing[: array.nbytes]
+            self._landings.append(landing)
         for flag, check in job.checks:
             if flag and not check.is_reported:
                 raise ModelError(check.message)

@@ -13,10 +13,12 @@ from xlk.runtime.command_queue import BATCH, CommandQueue
 from xlk.runtime.host.host_memory import HostArray, HostMemory, address_of, as_bytes, bytes_at
 from xlk.runtime.host.staging import Staging
 from xlk.runtime.in_flight import Span
+from xlk.runtime.pool import size_class
 
 # A host array of up to this size is copied aside, so that uploading it does not drain the queue.
 _SMALL_BYTES = 65536
 _LEAST_SHARED_COPY = 2**18  # bytes, of a copy that the crew helps with
+_MOST_LANDING_BYTES = 2**27  # pinned memory cannot be swapped out
 
 
 class WorkQueue(CommandQueue):
@@ -139,6 +141,14 @@ class WorkQueue(CommandQueue):
                 self.cl_queue, buffer, flags, 0, buffer.size, "u1", is_blocking=False
             )[0]
         return mapped
+
+    def landing(self, size: int) -> HostArray | None:
+        """Pinned bytes for `start_read`, on a device with memory of its own. A driver may finish a
+        copy into other memory before it returns, and then nothing overlaps."""
+        if self.host_memory.is_shared or size > _MOST_LANDING_BYTES:
+            return None
+        with self.errors():
+            return self._staging.pin(size_class(size))
 
     def start_read(self, buffer: Any, offset: int, data: HostArray, overlapped: bool) -> Any:
         if self.memory(buffer) is not None and self._are_free(buffer):

@@ -7,6 +7,7 @@ import mmap
 import os
 import weakref
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -388,6 +389,29 @@ def test_a_discrete_device_copies_a_view_through_pinned_pieces(monkeypatch, shap
     t = xlk.asarray(a, device=discrete())
     assert sum(moved) == a.nbytes and max(moved) <= 2**14
     np.testing.assert_array_equal(t.numpy(out=out), a)
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_a_stream_on_a_discrete_device_reuses_its_pinned_memory(depth):
+    def step(x):
+        return slowly(x) * 0 + x, x[0, 0] > 2, x[:0], x.astype(xlk.bfloat16).T
+
+    frames = [np.full((rows, 700), n, np.float32) for n, rows in enumerate([90] * 8 + [200, 3] * 8)]
+    pin = staging.Staging.pin
+    with (
+        xlk.use_device(discrete()),
+        mock.patch.object(staging.Staging, "pin", autospec=True) as spy,
+    ):
+        spy.side_effect = pin
+        results, counts = [], []
+        for result in xlk.stream(step, frames, depth=depth):
+            results.append(result)
+            counts.append(sum(x.args[1] != staging.PIECE_BYTES for x in spy.call_args_list))
+    assert counts[0] == counts[5] == 3 * depth and counts[-8] == counts[-1]
+    for x, (same, is_late, empty, turned) in zip(frames, results, strict=True):
+        np.testing.assert_array_equal(same, x)
+        np.testing.assert_array_equal(turned.astype(np.float32), x.T)
+        assert is_late == (x[0, 0] > 2) and empty.shape == (0, 700) and same.flags.owndata
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it needs mprotect")

@@ -24,7 +24,6 @@ _PIECES = 8
 
 @dataclass
 class _Pinned:
-    buffer: Any
     memory: HostArray
     event: Any = None  # of the last copy that used it
 
@@ -72,6 +71,14 @@ class Staging:
             while started:
                 finish_one()
 
+    def pin(self, size: int) -> HostArray:
+        """New pinned bytes. The array keeps their buffer alive."""
+        cl, queue = driver.opencl(), self._mapping_queue
+        buffer = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, size)
+        flags = cl.map_flags.READ | cl.map_flags.WRITE
+        memory: HostArray = cl.enqueue_map_buffer(queue, buffer, flags, 0, size, "u1")[0]
+        return memory
+
     def _copy(self, queue: Any, destination: Any, source: Any, **offset: int) -> Any:
         event = self._enqueue_copy(queue, destination, source, is_blocking=False, **offset)
         queue.flush()
@@ -80,11 +87,7 @@ class Staging:
     def _take(self) -> _Pinned:
         """The buffers take turns."""
         if len(self._pinned) < _PIECES:
-            cl, queue = driver.opencl(), self._mapping_queue
-            buffer = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, PIECE_BYTES)
-            flags = cl.map_flags.READ | cl.map_flags.WRITE
-            memory, _ = cl.enqueue_map_buffer(queue, buffer, flags, 0, PIECE_BYTES, "u1")
-            self._pinned.appendleft(_Pinned(buffer, memory))
+            self._pinned.appendleft(_Pinned(self.pin(PIECE_BYTES)))
         pinned = self._pinned[0]
         if pinned.event is not None:
             self._wait([pinned.event])
