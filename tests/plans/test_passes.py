@@ -23,6 +23,7 @@ WEIGHTS = {
     "pads": np.int64([0, 0, 1, 2, 0, 0, 0, 1]), "pads_last": np.int64([0, 1, 2, 0, 0, 0, 1, 0]),
     "parted": np.int64([2, 2, 2, 6, 6]), "merged": np.int64([2, 4, 6, 6]), "last": np.int64([-1]),
     "each": (4, 1, 1, 1), "wide": (4, 3, 4, 6), "nine": (4, 4, 9, 9),
+    "endless": np.full((4, 3, 4, 4), np.inf, "f4"),
     "rows": np.int64([-1, 6]), "border": np.int64([0, 0, 1, 2, 0, 0, 1, 0]),
 }  # fmt: skip
 
@@ -200,6 +201,12 @@ SPREAD = "y = ConvTranspose <strides = [{0}, {0}], {1}> (x, {2})".format
 })  # fmt: skip
 def test_a_transposed_convolution_becomes_its_phases(body, expected):
     assert ops(check(passes.convolve_phases, body)) == expected
+
+
+def test_infinite_weights_are_kept_from_the_padding_of_phases():
+    file = proto("float[2, 4, 6, 6] x", SPREAD(2, "group = 1", "endless"), "float[] y", **WEIGHTS)
+    graph = onnx_reader.read(file.SerializeToString(), None)
+    assert ops(passes.convolve_phases(graph)) == "ConvTranspose"
 
 
 def test_an_output_keeps_its_value_when_it_is_read_again():

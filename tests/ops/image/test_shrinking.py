@@ -44,6 +44,13 @@ def test_exactly_half(dtype, channels, lanes):
             np.testing.assert_allclose(result, pillows(img, height, width), rtol=0, atol=allowed)
 
 
+def test_halving_the_largest_floats():
+    img = np.full((8, 80), 3e38, np.float32)
+    img[4, 40] = np.finfo(np.float32).min
+    result = resize(img, height=4, width=40, antialias=True).numpy()
+    np.testing.assert_allclose(result, pillows(img, 4, 40), rtol=1e-6)
+
+
 def test_cubic_floats_in_views_with_eight_lanes():
     img, options = sample((37, 900)), {"interpolation": "cubic", "antialias": True}
     with xlk.use_device(device_with(vector_width=8)):

@@ -237,6 +237,8 @@ def test_a_run_neither_packs_nor_changes_the_layout(name):
         (recurrent("LSTM", 1, **BOTH_WAYS), "its W has shape"),
         (recurrent("RNN", 1, activations=["Cosine"]), "'Cosine' is not supported"),
         (Case("Attention", STEPS, STEPS, STEPS), "cannot be split"),
+        (Case("Conv", normal(1, 1, 4, 4), normal(3, 1, 1, 1), group=3), "3 channels do not fit"),
+        (Case("Conv", normal(1, 3, 4), normal(3, 1, 1, 1), group=3), "channels do not fit the"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

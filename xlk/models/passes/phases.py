@@ -38,6 +38,8 @@ def convolve_phases(context: Context, node: Node) -> list[Node] | None:
     padding = np.tile(taps, 2) - 1 - crop // stride
     if spare.any() or taps.max() < 2 or crop.min() < 0 or padding.min() < 0:
         return None
+    if not np.isfinite(weight).all():  # the padding's zeros would make NaNs of those
+        return None
 
     by_phases = weight.reshape(inputs, outputs, taps[0], stride, taps[1], stride)
     filters = by_phases[:, :, ::-1, :, ::-1].transpose(3, 5, 1, 0, 2, 4).reshape(-1, inputs, *taps)

@@ -148,7 +148,7 @@ def _scaling_convolution(context: Context, node: Node) -> list[Node] | None:
         return None
     dtype = dtypes.compute_dtype(weight.dtype)
     names = [context.new_constant(x.reshape(-1).astype(dtype)) for x in (weight, bias)]
-    return [Node("ScaleChannels", (node.inputs[0], *names), node.outputs, {}, node.name)]
+    return [Node("ScaleChannels", (node.inputs[0], *names), node.outputs, {"rank": 4}, node.name)]
 
 
 def _before_convolution(context: Context, node: Node) -> list[Node] | None:
