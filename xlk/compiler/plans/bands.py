@@ -32,7 +32,7 @@ HABITS: dict[Vendor, Habits] = {
     "amd": Habits(256, 4, 8, 8, 32, 1, 4),
     "nvidia": Habits(256, 8, 12, 8, 64, 1, 8),
     "apple": Habits(256, 4, 8, 8, 32, 1, 4),
-    "intel": Habits(64, 4, 12, 8, 64, 4, 2, has_slow_pointers=True),
+    "intel": Habits(64, 4, 8, 8, 32, 4, 2, has_slow_pointers=True),
     "other": Habits(256, 4, 8, 8, 32, 1, 4),
 }
 
