@@ -20,6 +20,7 @@ from xlk.compiler.plans.maps.launching import Map
 from xlk.core.target import Target
 from xlk.tracing import regions
 from xlk.tracing.group import Group, Piece, pruned, unrollings
+from xlk.tracing.nesting import Part, nest
 from xlk.tracing.trace import Call, Trace, in_memory, place, sketch
 
 
@@ -36,15 +37,23 @@ Unit: TypeAlias = Group | Opaque
 
 def fuse(trace: Trace, target: Target) -> list[Unit]:
     fuser = _Fuser(trace)
-    for call in reversed(list(trace.distinct_calls())):
+    for part in reversed(nest(_parts(trace, target), trace, target)):
+        if isinstance(part.work, Call):
+            fuser.add_call(part.work)
+        else:
+            fuser.add_map(part.work, part.origin)
+    return fuser.units[::-1]
+
+
+def _parts(trace: Trace, target: Target) -> Iterator[Part]:
+    for call in list(trace.distinct_calls()):
         plan = sketch(call.signature, target)
         if plan.launches or call.late is not None:
-            fuser.add_call(call)
+            yield Part(call)
             continue
         places = call.places(plan, trace.temporary)
-        for work in reversed(plan.maps):
-            fuser.add_map(placed(work, places, trace), call if len(plan.maps) == 1 else None)
-    return fuser.units[::-1]
+        for work in plan.maps:
+            yield Part(placed(work, places, trace), call if len(plan.maps) == 1 else None)
 
 
 def placed(work: Map, places: list[View], trace: Trace) -> Map:

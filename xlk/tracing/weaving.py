@@ -14,6 +14,7 @@ from xlk.compiler.plans.maps.launching import Map, argument_words
 from xlk.compiler.plans.plan import Plan
 from xlk.core.target import Target
 from xlk.errors import CompileError
+from xlk.tracing import regions
 from xlk.tracing.fusion import Opaque, Unit
 from xlk.tracing.group import MAX_WORDS
 from xlk.tracing.trace import Call, Trace, in_memory, remembered
@@ -86,17 +87,27 @@ class _Weaver:
                 continue
             source = self.steps[at := self._writers[root][0]]
             views = [*source.writes, *(x for x in step.reads if self._trace.root(x) == root)]
-            if at < position and all(view.slot == root for view in views):
-                later = (self._writers[each] for each in self._roots(source.reads))
-                if all(bisect_right(x, at) == bisect_right(x, position) for x in later):
-                    found.append((at, root))
+            is_plain = at < position and all(view.slot == root for view in views)
+            if is_plain and not any(self._is_written(x, at, position) for x in source.reads):
+                found.append((at, root))
         return sorted(found, reverse=True)
+
+    def _is_written(self, view: View, after: int, until: int) -> bool:
+        writers = self._writers[self._trace.root(view)]
+        between = writers[bisect_right(writers, after) : bisect_right(writers, until)]
+        return any(
+            at not in self.steps or self._meets(view, self.steps[at].writes) for at in between
+        )
+
+    def _meets(self, view: View, others: Sequence[View]) -> bool:
+        root = self._trace.root
+        return any(root(x) == root(view) and regions.meet(x, view) for x in others)
 
     def into_store(self, position: int) -> None:
         step = self.steps[position]
         work = step.work
         # A template may store an element twice, so the map must not read what it writes.
-        reads_its_writes = self._roots(step.writes) & self._roots(step.reads)
+        reads_its_writes = any(self._meets(view, step.reads) for view in step.writes)
         if work is None or len(work.stores) > 1 or reads_its_writes:
             return
         for at, slot in self._sole_writers(position):

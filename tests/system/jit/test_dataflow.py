@@ -5,15 +5,19 @@ leave one by one, and no index of a loop may touch an element that another index
 """
 
 import os
+from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import xlk
+from tests.ops.fusion.test_nesting import network
 from tests.ops.fusion.test_random_programs import arguments, program
 from xlk.calls.interception import here
 from xlk.compiler.codegen import expression as ex
 from xlk.compiler.codegen.view import View
+from xlk.tracing import nesting
 from xlk.tracing.entries import WINDOW, trace_of
 from xlk.tracing.fusion import fuse, placed
 from xlk.tracing.tape import Tape
@@ -21,6 +25,7 @@ from xlk.tracing.trace import in_memory, sketch
 from xlk.tracing.weaving import weave
 
 ROOM = 2**40  # elements for each root
+SEEDS = range(*map(int, os.environ.get("XLK_SEEDS", "60").split()))
 
 
 def mix(label, *parts):
@@ -74,15 +79,15 @@ class Machine:
         inputs = [
             mix(0, self.read(x), np.arange(x.size, dtype=np.uint64)).sum() for x in call.reads
         ]
+        what = call.signature.name, call.signature.parameters, *(x.shape for x in call.reads)
         for view in call.results:
-            self.write(view, mix(call.signature, *inputs, np.arange(view.size, dtype=np.uint64)))
+            self.write(view, mix(what, *inputs, np.arange(view.size, dtype=np.uint64)))
 
 
-def check(seed, length, is_tight):
-    tensors, gain, moving = arguments(seed, 0)
+def check(function, tensors, seed, is_tight):
     here.tape = tape = Tape(None)
     try:
-        results = program(seed, length)(tensors, gain, moving)
+        results = function(tensors)
     finally:
         here.tape = None
     places = [(x._layout, *tape._place(x)) for x in (*results, *tensors)]
@@ -104,8 +109,10 @@ def check(seed, length, is_tight):
     steps = weave(fuse(trace, target), trace, target)
     for step in steps:
         if step.plan:
-            written = {trace.root(x) for x in step.writes if x not in step.call.outs}
-            assert written.isdisjoint(map(trace.root, step.reads))
+            written = {
+                at for x in step.writes if x not in step.call.outs for at in fused.addresses(x)
+            }
+            assert all(written.isdisjoint(fused.addresses(x)) for x in step.reads)
         for work in step.before.values():
             fused.map(work)
         fused.map(step.work) if step.work else fused.call(step.call)
@@ -118,6 +125,18 @@ def check(seed, length, is_tight):
 
 @pytest.mark.parametrize("length", [6, 25])
 def test_fused_steps_leave_what_the_calls_leave(length):
-    seeds = range(*map(int, os.environ.get("XLK_SEEDS", "60").split()))
-    calls, steps = np.sum([check(seed, length, is_tight=seed % 2 == 0) for seed in seeds], axis=0)
+    counts = []
+    for seed in SEEDS:
+        tensors, gain, moving = arguments(seed, 0)
+        function = lambda x: program(seed, length)(x, gain, moving)  # noqa: B023, E731
+        counts.append(check(function, tensors, seed, is_tight=seed % 2 == 0))
+    calls, steps = np.sum(counts, axis=0)
     assert steps < calls / 3
+
+
+def test_nested_values_leave_what_the_calls_leave():
+    tensors = [xlk.zeros((2, 2, 3, 16))]
+    with mock.patch.object(nesting, "_moved", wraps=nesting._moved) as moved:
+        for seed in SEEDS:
+            check(partial(network, seed), tensors, seed, is_tight=seed % 2 == 0)
+    assert moved.call_count > len(SEEDS) / 4

@@ -75,6 +75,8 @@ class Plan:
     """
 
     keeps_maps = False  # as a trace does, so that an op which can be maps should be
+    # The operands whose pixels may lie further apart, at no cost and with the same bits.
+    ignores_gaps_in: tuple[int, ...] = ()
 
     def __init__(
         self,

@@ -20,6 +20,7 @@ def plan_convolution(
     plan: Plan, activation: FusedActivation | None, filters: Filters, is_packed: bool
 ) -> None:
     """The operands are as for `layer_store`."""
+    plan.ignores_gaps_in = (0,) if filters.layout == "NHWC" else ()
     _plan(plan, activation, filters, is_packed, has_rows=True)
 
 

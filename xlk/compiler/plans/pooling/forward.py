@@ -115,6 +115,7 @@ def _pool(plan: Plan, kind: str, x: View, geometry: Geometry, layout: str) -> No
     views = {"x": channels_last(x, layout), "y": channels_last(y, layout)}
     would_wrap = kind == "mean" and dtypes.is_integer(x.dtype) and x.dtype.itemsize == 8
     is_whole = geometry.rows.is_whole and geometry.columns.is_whole
+    plan.ignores_gaps_in = (0,) if layout == "NHWC" and not is_whole else ()
     for reduces in plan.target.every(is_whole and not would_wrap, False, not would_wrap):
         if reduces:
             _reduce(plan, kind, views["x"], views["y"], accumulator)
