@@ -60,7 +60,7 @@ def _bodies(lines: list[str], dialect: Dialect) -> Iterator[set[int]]:
         for source in sources[head]:
             # The jump closes a loop if the only way to it leads through the head.
             before, ahead = {head, source}, [source]
-            while ahead:
+            while ahead and (head == 0 or 0 not in before):
                 new = set(sources[ahead.pop()]) - before
                 before |= new
                 ahead += new
