@@ -13,6 +13,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import xlk
+from xlk.calls import transfers
 from xlk.core import dtypes
 from xlk.runtime import driver
 
@@ -60,6 +61,14 @@ def assert_same(tensor, expected, rtol=0.0, atol=0.0):
         np.testing.assert_allclose(actual, expected, rtol, atol)
     else:
         np.testing.assert_array_equal(actual, expected)
+
+
+def watch_reads(monkeypatch):
+    """A list that gets the size of each tensor that is downloaded."""
+    sizes, read = [], transfers.read
+    monkeypatch.setattr(transfers, "read_at_once", lambda x: None)
+    monkeypatch.setattr(transfers, "read", lambda x, to: sizes.append(x.size) or read(x, to))
+    return sizes
 
 
 @contextmanager

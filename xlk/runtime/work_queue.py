@@ -88,7 +88,7 @@ class WorkQueue(CommandQueue):
         """A new array of consecutive elements, if they are few and nothing has to be waited for."""
         if layout.nbytes >= _LEAST_SHARED_COPY or self._chains.running or self._is_unsettled:
             return None
-        if (memory := self.memory(buffer)) is None:
+        if driver.is_forked() or (memory := self.memory(buffer)) is None:
             return None
         return np.ndarray(layout.shape, layout.dtype, memory, offset * layout.dtype.itemsize).copy()
 

@@ -8,8 +8,7 @@ import pytest
 
 import xlk
 from tests.model_files.onnx_files import load, proto
-from tests.support import assert_same, counting, sample, strided
-from xlk.calls import transfers
+from tests.support import assert_same, counting, sample, strided, watch_reads
 from xlk.models.evaluation import PlacedGraph
 
 pytestmark = pytest.mark.one_schedule
@@ -40,9 +39,7 @@ def averages(frames, state=ZEROS):
 @pytest.fixture
 def reads(monkeypatch):
     """Has an entry for each time that the host waits for a tensor's values."""
-    seen, read = [], transfers.read
-    monkeypatch.setattr(transfers, "read", lambda *a, **k: (seen.append(a), read(*a, **k))[1])
-    return seen
+    return watch_reads(monkeypatch)
 
 
 def test_a_loop_over_frames_is_unrolled_and_fused(reads):

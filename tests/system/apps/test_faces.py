@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import xlk
-from tests.support import ROOT, run_python
+from tests.support import ROOT, run_python, watch_reads
 
 pytestmark = pytest.mark.peers
 
@@ -15,12 +15,10 @@ pytestmark = pytest.mark.peers
 def test_from_no_face_to_four(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     faces, scene = map(importlib.import_module, ("faces", "benchmarks.groups.faces"))
-    effect, reads, read = faces.load(faces.Settings()), [], xlk.calls.transfers.read
+    effect = faces.load(faces.Settings())
     scenes = [scene.scene(count) for count in range(5)]
     effect.warmup(xlk.asarray(scenes[0]))
-    monkeypatch.setattr(
-        xlk.calls.transfers, "read", lambda x, to: reads.append(x.size) or read(x, to)
-    )
+    reads = watch_reads(monkeypatch)
     for count, frame in enumerate(scenes):
         effect.settings.smoothing = 40.0 + count
         with xlk.no_compile(retrace=False):

@@ -164,6 +164,7 @@ _KERNELS: dict[str, Function] = {
     "linear": lambda d: np.maximum(1 - d, 0),
     "nearest": lambda d: d < 0.5,  # away from ties
     "cubic": _cubic,
+    "antialiased linear": lambda d: np.maximum(1 - d, 0),
     "antialiased cubic": partial(_cubic, a=-0.5),
     "area": lambda d: d < 0.5,  # for whole ratios
 }
@@ -234,6 +235,7 @@ op.tiny("linear/sparse", pixels(9, 301, 3), height=2, width=37)
 op.tiny("enlarged", data(3, 19, 3), height=5, width=43)
 op.tiny("skipping", data(3, 90, 4), height=2, width=11)
 op.tiny("antialias", data(19, 57, 3), height=7, width=21, interpolation="cubic", antialias=True)
+op.tiny("linear/antialiased", pixels(6, 46, 3), height=3, width=23, antialias=True)
 op.raced("linear", pixels(19, 37, 3), height=13, width=137)
 for height, width in FRAMES:
     img = pixels(height, width, 3)
