@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from xlk.core.layout import Layout
+from xlk.errors import OutOfMemoryError
 from xlk.runtime import driver
 from xlk.runtime.command_queue import BATCH, CommandQueue
 from xlk.runtime.host.host_memory import HostArray, HostMemory, address_of, as_bytes, bytes_at
@@ -145,10 +147,10 @@ class WorkQueue(CommandQueue):
     def landing(self, size: int) -> HostArray | None:
         """Pinned bytes for `start_read`, on a device with memory of its own. A driver may finish a
         copy into other memory before it returns, and then nothing overlaps."""
-        if self.host_memory.is_shared or size > _MOST_LANDING_BYTES:
-            return None
-        with self.errors():
-            return self._staging.pin(size_class(size))
+        if not self.host_memory.is_shared and size <= _MOST_LANDING_BYTES:
+            with suppress(OutOfMemoryError), self.errors():
+                return self._staging.pin(size_class(size))
+        return None
 
     def start_read(self, buffer: Any, offset: int, data: HostArray, overlapped: bool) -> Any:
         if self.memory(buffer) is not None and self._are_free(buffer):

@@ -20,6 +20,7 @@ from xlk.tracing import regions
 from xlk.tracing.trace import Call, Trace, in_memory, sketch
 
 _MIN_RUN = 16  # elements between gaps. Readers lose more on shorter runs than the copy costs
+_MAX_USERS = 64  # of a place's temporary. Each is compared with all the others
 
 
 @dataclass(eq=False)
@@ -57,6 +58,8 @@ def nest(given: Iterable[Part], trace: Trace, target: Target) -> list[Part]:
         if (ends := _ends(copy, trace)) is None or not _suits(*ends, trace):
             continue
         value, place = ends
+        if len(users[place.slot]) > _MAX_USERS:
+            continue
         writers = writing(value)
         readers = users[value.slot] - writers - {copy}
         # Without a call among its readers, the value may need no memory at all.

@@ -2,6 +2,7 @@
 
 import random
 from functools import cache, partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import xlk
 from tests.support import assert_same, counting, sample
 from xlk import nn
+from xlk.tracing import regions
 
 pool = partial(nn.max_pool2d, kernel_size=3, stride=1, padding=1, layout="NHWC")
 
@@ -105,3 +107,13 @@ def test_seeded_networks_keep_their_bits(seed):
     results = xlk.jit(partial(network, seed))(tensors)
     for result, expected in zip(results, network(seed, tensors), strict=True):
         assert_same(result, expected.numpy())
+
+
+@pytest.mark.one_schedule
+def test_planning_a_long_stack_is_not_quadratic():
+    def recurrent(x):
+        return nn.softmax(xlk.stack([x := nn.softmax(x) for _ in range(200)]))
+
+    with mock.patch.object(regions, "meet", wraps=regions.meet) as meet:
+        xlk.jit(recurrent)(xlk.zeros(32))
+    assert 0 < meet.call_count < 20 * 200

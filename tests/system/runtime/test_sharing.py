@@ -414,6 +414,13 @@ def test_a_stream_on_a_discrete_device_reuses_its_pinned_memory(depth):
         assert is_late == (x[0, 0] > 2) and empty.shape == (0, 700) and same.flags.owndata
 
 
+def test_a_stream_goes_on_without_pinned_memory():
+    refusing = mock.patch.object(staging.Staging, "pin", side_effect=xlk.OutOfMemoryError("none"))
+    with xlk.use_device(discrete()), refusing as pin:
+        results = [x.tolist() for x in xlk.stream(lambda x: x + 1, [np.arange(3)] * 2)]
+    assert pin.called and results == [[1, 2, 3]] * 2
+
+
 @pytest.mark.skipif(os.name != "posix", reason="it needs mprotect")
 def test_no_kernel_touches_the_bytes_beside_an_array():
     assert run_python("-m", "tests.system.runtime.fenced").endswith("calls stayed inside")
