@@ -46,7 +46,7 @@ def fuse(trace: Trace, target: Target) -> list[Unit]:
 
 
 def _parts(trace: Trace, target: Target) -> Iterator[Part]:
-    for call in list(trace.distinct_calls()):
+    for call in trace.distinct_calls():
         plan = sketch(call.signature, target)
         if plan.launches or call.late is not None:
             yield Part(call)
@@ -166,7 +166,7 @@ class _Fuser:
     def _inline(self, piece: Piece, position: int) -> bool:
         """Moves a piece into a group that reads it."""
         unit, root, size = self.units[position], self._trace.root, math.prod(piece.work.shape)
-        touched = [*in_memory(piece.work.loads), *piece.work.tables, *piece.targets]
+        touched = [*piece.work.reads, *piece.targets]
         if (
             not isinstance(unit, Group)
             or any(self._first_write[root(view)] > position for view in touched)

@@ -40,7 +40,7 @@ class Piece:
 
     @property
     def targets(self) -> list[View]:
-        return [view for view, _ in self.work.stores]
+        return self.work.results
 
     @property
     def stored(self) -> list[View]:

@@ -17,7 +17,7 @@ from xlk.compiler.plans.plan import Map
 from xlk.core.layout import merge_axes
 from xlk.core.target import Target
 from xlk.tracing import regions
-from xlk.tracing.trace import Call, Trace, in_memory, sketch
+from xlk.tracing.trace import Call, Trace, sketch
 
 _MIN_RUN = 16  # elements between gaps. Readers lose more on shorter runs than the copy costs
 _MAX_USERS = 64  # of a place's temporary. Each is compared with all the others
@@ -30,28 +30,18 @@ class Part:
     work: Map | Call
     origin: Call | None = None
 
-    @property
-    def reads(self) -> list[View]:
-        work = self.work
-        return work.reads if isinstance(work, Call) else [*in_memory(work.loads), *work.tables]
-
-    @property
-    def writes(self) -> list[View]:
-        work = self.work
-        return [*work.results] if isinstance(work, Call) else [view for view, _ in work.stores]
-
 
 def nest(given: Iterable[Part], trace: Trace, target: Target) -> list[Part]:
     parts = _with_splits_mended(given, trace)
     order = {part: float(position) for position, part in enumerate(parts)}
     users: defaultdict[int, set[Part]] = defaultdict(set)  # by root
     for part in parts:
-        for view in (*part.reads, *part.writes):
+        for view in (*part.work.reads, *part.work.results):
             users[trace.root(view)].add(part)
 
     def writing(view: View) -> set[Part]:
         root = trace.root(view)
-        stores = ((x, y) for x in users[root] for y in x.writes if trace.root(y) == root)
+        stores = ((x, y) for x in users[root] for y in x.work.results if trace.root(y) == root)
         return {part for part, stored in stores if regions.meet(stored, view)}
 
     for copy in reversed(parts):
@@ -69,7 +59,7 @@ def nest(given: Iterable[Part], trace: Trace, target: Target) -> list[Part]:
         if any(order[x] > order[copy] for x in writers) or (is_kept and len(writers) > 1):
             continue
         moving = readers if is_kept else readers | writers
-        moved = {x: work for x in moving if (work := _moved(x, value, place, trace, target))}
+        moved = {x: work for x in moving if (work := _moved(x.work, value, place, trace, target))}
         if len(moved) < len(moving):
             continue
         for part, work in moved.items():
@@ -107,10 +97,12 @@ def _suits(value: View, place: View, trace: Trace) -> bool:
     return len(shape) in (1, 2) and shape[-1] >= _MIN_RUN and strides[-1] == 1 <= strides[0]
 
 
-def _moved(part: Part, value: View, place: View, trace: Trace, target: Target) -> Map | Call | None:
-    """The part's work with the place instead of the value, if it then gives the same bits."""
-    route, work, new = regions.Route([value, place]), part.work, {}
-    for view in (*part.reads, *part.writes):
+def _moved(
+    work: Map | Call, value: View, place: View, trace: Trace, target: Target
+) -> Map | Call | None:
+    """The work with the place instead of the value, if it then gives the same bits."""
+    route, new = regions.Route([value, place]), {}
+    for view in (*work.reads, *work.results):
         if trace.root(view) == value.slot:
             if (found := route.follow(view)) is None:
                 return None
@@ -126,7 +118,7 @@ def _moved(part: Part, value: View, place: View, trace: Trace, target: Target) -
     forms, outs, identical = work.signature.arguments
     ignoring = sketch(work.signature, target).ignores_gaps_in
     for slot, x in enumerate(work.operands):
-        if x in new and x.layout != new[x].layout:
+        if x and x in new and x.layout != new[x].layout:
             if slot not in ignoring or not (_is_by_pixels(x) and _is_by_pixels(new[x])):
                 return None
             forms = (*forms[:slot], new[x].layout, *forms[slot + 1 :])

@@ -17,7 +17,7 @@ from xlk.errors import CompileError
 from xlk.tracing import regions
 from xlk.tracing.fusion import Opaque, Unit
 from xlk.tracing.group import MAX_WORDS
-from xlk.tracing.trace import Call, Trace, in_memory, remembered
+from xlk.tracing.trace import Call, Trace, remembered
 from xlk.tracing.woven_plan import Unfusable, WovenPlan
 
 
@@ -42,8 +42,7 @@ def _step(unit: Unit) -> Step:
     if isinstance(unit, Opaque):
         return Step([unit.call.signature.name], unit.call.reads, [*unit.call.results], unit.call)
     work = unit.merged()
-    reads = [*in_memory(work.loads), *work.tables]
-    return Step(unit.names, reads, [view for view, _ in work.stores], unit.origin, work)
+    return Step(unit.names, work.reads, work.results, unit.origin, work)
 
 
 def weave(units: Sequence[Unit], trace: Trace, target: Target) -> list[Step]:

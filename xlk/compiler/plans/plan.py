@@ -47,6 +47,15 @@ class Map:
     stores: tuple[tuple[View, Expression], ...]
     tables: tuple[View, ...] = ()
 
+    @property
+    def reads(self) -> list[View]:
+        """The operands that lie in memory."""
+        return [*(view for view in self.loads if view.is_memory), *self.tables]
+
+    @property
+    def results(self) -> list[View]:
+        return [view for view, _ in self.stores]
+
 
 @dataclass(frozen=True)
 class Signature:
