@@ -27,9 +27,8 @@ from xlk.models.graph import Graph, Node, with_branches
 
 _MIN_PAIRED = 8  # terms of a sum, or outputs of a group, below which the products are not the cost
 _MAX_PAIRED_WINDOW = 2304  # terms. A larger one does not fit a patch
-_WINOGRAD_INPUTS = (
-    32  # from so many on, a plain 3x3 layer is faster in float32, by Winograd's method
-)
+# From so many inputs on, a plain 3x3 layer is faster in float32, by Winograd's method.
+_WINOGRAD_INPUTS = 32
 _CACHED = 2**17  # elements for each core, that stay in its own cache beside what else a layer needs
 _DEAD = 1e-12  # of the largest weight of a layer
 # A cast after any of these joins the kernel that makes its operand.

@@ -54,7 +54,8 @@ def batch_norm(
 def scale_channels(x: Tensor, scale: Tensor, offset: Tensor, *, rank: int = 0) -> Tensor:
     """Before opset 9, a batch norm might have statistics for each pixel too. One that stands for a
     convolution has the `rank` that x must have."""
-    if rank not in (0, x.ndim) or (x.ndim > 1 and scale.size > x.shape[1] == 1 == scale.ndim):
+    would_broadcast = x.shape[1:2] == (1,) and scale.ndim == 1 and scale.size > 1
+    if would_broadcast or rank not in (0, x.ndim):
         raise ModelError(f"its weights for {len(scale)} channels do not fit the shape {x.shape}")
     by_channel = (with_axes_after(y, x.ndim - 1 - y.ndim) for y in (scale, offset))
     return pointwise(lambda y, a, b: converted(y * a + b, x.dtype), x, *by_channel)

@@ -95,7 +95,8 @@ def emit(plan: Plan, problem: Convolution, weight: View, pairs: Pairs = None) ->
     """`weight` is (group, panel, row, column, input, output in the panel). With `pairs` it is as in
     pairs.py, and the patch holds bfloat16."""
     target, kernel, rows = plan.target, plan.kernel(), problem.rows
-    assert not (pairs and _takes_dots(plan, problem))  # that kernel has only floats
+    takes_dots = _takes_dots(plan, problem)
+    assert not (pairs and takes_dots)  # that kernel has only floats
     patches = {x: _patch(plan, problem, x, pairs) for x in _tiles(plan, problem)}
     fitting = (x for x, patch in patches.items() if pairs or patch.size <= _MAX_SIZE)
     patch = patches[tile := plan.choose("patch tile", fitting)]
@@ -118,11 +119,11 @@ def emit(plan: Plan, problem: Convolution, weight: View, pairs: Pairs = None) ->
     if target.general:
         short = by_pixels = []
     items = images * down * across * groups
-    if _takes_dots(plan, problem):
+    if takes_dots:
         kernel.size("tasks", items)
         items = min(items, round_up(wanted, target.compute_units))
     body = kernel.render(
-        "conv/patch_dots_cpu.cl.j2" if _takes_dots(plan, problem) else "conv/patches_cpu.cl.j2",
+        "conv/patch_dots_cpu.cl.j2" if takes_dots else "conv/patches_cpu.cl.j2",
         **problem.hooks(kernel, weight, x=short, out=by_pixels),
         problem=problem,
         tile=tile,

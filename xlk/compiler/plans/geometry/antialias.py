@@ -62,10 +62,8 @@ def emit_antialiased(plan: Plan, source: View, result: View, interpolation: str)
         items = tiles * ceil_div(height, lanes)
         if interpolation == "linear" and source.dtype in HALVED_DTYPES and dst.is_plain:
             # Both ways are in one kernel, so that no size has to compile.
-            halves, sums = (
-                source.shape[:2] == (2 * height, 2 * width),
-                SUMS.get(source.dtype, float32),
-            )
+            halves = source.shape[:2] == (2 * height, 2 * width)
+            sums = SUMS.get(source.dtype, float32)
             halving = kernel.render(
                 "geometry/antialias_halves_cpu.cl.j2",
                 src=kernel.input("summed", rows, sums, fixed=[1]),
