@@ -5,6 +5,7 @@ leave one by one, and no index of a loop may touch an element that another index
 """
 
 import os
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
@@ -17,6 +18,7 @@ from tests.ops.fusion.test_random_programs import arguments, program
 from xlk.calls.interception import here
 from xlk.compiler.codegen import expression as ex
 from xlk.compiler.codegen.view import View
+from xlk.core.layout import Layout
 from xlk.tracing import nesting
 from xlk.tracing.entries import WINDOW, trace_of
 from xlk.tracing.fusion import fuse, placed
@@ -79,19 +81,22 @@ class Machine:
         inputs = [
             mix(0, self.read(x), np.arange(x.size, dtype=np.uint64)).sum() for x in call.reads
         ]
-        what = call.signature.name, call.signature.parameters, *(x.shape for x in call.reads)
+        # All of the signature but the operands' strides, which nesting changes.
+        forms, *rest = call.signature.arguments
+        forms = tuple((x.shape, x.dtype) if isinstance(x, Layout) else x for x in forms)
+        what = replace(call.signature, arguments=(forms, *rest))
         for view in call.results:
             self.write(view, mix(what, *inputs, np.arange(view.size, dtype=np.uint64)))
 
 
-def check(function, tensors, seed, is_tight):
+def check(function, operands, seed):
     here.tape = tape = Tape(None)
     try:
-        results = function(tensors)
+        results = function(*operands)
     finally:
         here.tape = None
-    places = [(x._layout, *tape._place(x)) for x in (*results, *tensors)]
-    trace = trace_of(tape.entries, tape.values, (), is_tight=is_tight)
+    places = [(x._layout, *tape._place(x)) for x in (*results, *operands[0])]
+    trace = trace_of(tape.entries, tape.values, (), is_tight=seed % 2 == 0)
     shifts = {x[1]: tape.values[x[1]] // x[3].itemsize for x in tape.entries if x[0] is WINDOW}
     roots = {x[1]: x[2] for x in tape.entries if x[0] is WINDOW}
     shown = [View(roots.get(s, s), layout, at + shifts.get(s, 0)) for layout, s, at in places]
@@ -125,11 +130,7 @@ def check(function, tensors, seed, is_tight):
 
 @pytest.mark.parametrize("length", [6, 25])
 def test_fused_steps_leave_what_the_calls_leave(length):
-    counts = []
-    for seed in SEEDS:
-        tensors, gain, moving = arguments(seed, 0)
-        function = lambda x: program(seed, length)(x, gain, moving)  # noqa: B023, E731
-        counts.append(check(function, tensors, seed, is_tight=seed % 2 == 0))
+    counts = [check(program(seed, length), arguments(seed, 0), seed) for seed in SEEDS]
     calls, steps = np.sum(counts, axis=0)
     assert steps < calls / 3
 
@@ -138,5 +139,5 @@ def test_nested_values_leave_what_the_calls_leave():
     tensors = [xlk.zeros((2, 2, 3, 16))]
     with mock.patch.object(nesting, "_moved", wraps=nesting._moved) as moved:
         for seed in SEEDS:
-            check(partial(network, seed), tensors, seed, is_tight=seed % 2 == 0)
+            check(partial(network, seed), [tensors], seed)
     assert moved.call_count > len(SEEDS) / 4
